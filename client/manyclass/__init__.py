@@ -1,0 +1,1 @@
+"""Train classifiers with up to millions of classes on ordinary CPUs."""

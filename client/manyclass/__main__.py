@@ -1,0 +1,3 @@
+from manyclass.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Rows, and the readers that make them from files and Python objects."""

@@ -1,0 +1,70 @@
+"""Lists of unequal length, packed into two arrays."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Self
+
+import numpy as np
+
+from manyclass_core.arrays import Array, Arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Ragged:
+    """List i is values[starts[i]:starts[i + 1]]; `starts` is int64 and begins at 0."""
+
+    values: Array
+    starts: Array
+
+    @classmethod
+    def from_lengths(cls, values: Array, lengths: Array) -> Self:
+        starts = np.zeros(len(lengths) + 1, np.int64)
+        np.cumsum(lengths, out=starts[1:])
+        return cls(values, starts)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls.from_lengths(
+            np.concatenate([part.values for part in parts]),
+            np.concatenate([part.lengths for part in parts]),
+        )
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["values"], arrays["starts"])
+
+    def to_arrays(self) -> Arrays:
+        return {"values": self.values, "starts": self.starts}
+
+    def __len__(self) -> int:
+        return len(self.starts) - 1
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        begins = self.starts[:-1][rows]
+        lengths = self.starts[1:][rows] - begins
+        shifts = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
+        return self.from_lengths(self.values[np.arange(len(shifts)) + shifts], lengths)
+
+    @property
+    def lengths(self) -> Array:
+        return np.diff(self.starts)
+
+    @property
+    def owners(self) -> Array:
+        """For each value, the list it belongs to."""
+        return np.repeat(np.arange(len(self)), self.lengths)
+
+
+class Strings(Ragged):
+    """Strings as lists of UTF-8 bytes: the layout of Arrow's large_string."""
+
+    @classmethod
+    def of(cls, strings: Iterable[str]) -> Self:
+        encoded = [string.encode() for string in strings]
+        lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
+        return cls.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
+
+    def tolist(self) -> list[str]:
+        content = self.values.tobytes()
+        return [content[start:stop].decode() for start, stop in pairwise(self.starts.tolist())]

@@ -1,0 +1,109 @@
+"""A block of rows: the one form that data takes past the readers."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Self
+
+import numpy as np
+
+from manyclass_core.arrays import Array, Arrays, prefixed, under
+from manyclass_core.data.labels import Labels
+from manyclass_core.data.ragged import Ragged, Strings
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """Each row's int64 feature indices, as written, sorted and distinct, with float32 values."""
+
+    indices: Ragged
+    values: Array
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return type(self)(self.indices[rows], Ragged(self.values, self.indices.starts)[rows].values)
+
+
+# Dense features are a finite matrix of any real dtype, perhaps a strided view of a mapped file.
+Features = Array | Sparse | Strings
+Kind = Literal["dense", "sparse", "text"]
+
+
+def kind_of(features: Features) -> Kind:
+    if isinstance(features, np.ndarray):
+        return "dense"
+    return "sparse" if isinstance(features, Sparse) else "text"
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    features: Features
+    labels: Labels | None = None
+    weights: Array | None = None  # float32, not negative
+    groups: Array | None = None  # uint64; equal groups stay on one side of the validation split
+    ids: Strings | None = None  # passed through to predictions; never sent to a worker
+
+    def __len__(self) -> int:
+        return len(self.features)
+
+    def __getitem__(self, rows: slice | Array) -> Self:
+        return type(self)(
+            self.features[rows],
+            None if self.labels is None else self.labels[rows],
+            None if self.weights is None else self.weights[rows],
+            None if self.groups is None else self.groups[rows],
+            None if self.ids is None else self.ids[rows],
+        )
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """One block from several of one kind and width. A lone block is not copied."""
+        if len(parts) == 1:
+            return parts[0]
+        labels = [part.labels for part in parts if part.labels is not None]
+        weights = [part.weights for part in parts if part.weights is not None]
+        groups = [part.groups for part in parts if part.groups is not None]
+        ids = [part.ids for part in parts if part.ids is not None]
+        return cls(
+            _join_features([part.features for part in parts]),
+            Labels.join(labels) if labels else None,
+            np.concatenate(weights) if weights else None,
+            np.concatenate(groups) if groups else None,
+            Strings.join(ids) if ids else None,
+        )
+
+    def to_arrays(self) -> Arrays:
+        """All that training needs, for a tensor file or the wire."""
+        features = self.features
+        if isinstance(features, Sparse):
+            arrays = prefixed("indices", features.indices.to_arrays()) | {"sparse": features.values}
+        elif isinstance(features, Strings):
+            arrays = prefixed("text", features.to_arrays())
+        else:
+            arrays = {"dense": features}
+        if self.labels is not None:
+            arrays |= prefixed("labels", self.labels.to_arrays())
+        extras = {"weights": self.weights, "groups": self.groups}
+        return arrays | {name: array for name, array in extras.items() if array is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        features: Features
+        if "dense" in arrays:
+            features = arrays["dense"]
+        elif "sparse" in arrays:
+            features = Sparse(Ragged.from_arrays(under("indices", arrays)), arrays["sparse"])
+        else:
+            features = Strings.from_arrays(under("text", arrays))
+        labels = Labels.from_arrays(found) if (found := under("labels", arrays)) else None
+        return cls(features, labels, arrays.get("weights"), arrays.get("groups"))
+
+
+def _join_features(parts: Sequence[Features]) -> Features:
+    if sparse := [part for part in parts if isinstance(part, Sparse)]:
+        values = np.concatenate([part.values for part in sparse])
+        return Sparse(Ragged.join([part.indices for part in sparse]), values)
+    if texts := [part for part in parts if isinstance(part, Strings)]:
+        return Strings.join(texts)
+    return np.concatenate([part for part in parts if isinstance(part, np.ndarray)])

@@ -1,0 +1,1 @@
+"""The methods: their mathematics, kernels and plans."""

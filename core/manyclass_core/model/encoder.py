@@ -1,0 +1,29 @@
+"""What turns a user's raw features into the vectors that class weights multiply."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Protocol, Self
+
+from manyclass_core.arrays import Array, Arrays
+from manyclass_core.data.rows import Features
+
+
+@dataclass(frozen=True, eq=False)
+class Encoded:
+    vectors: Array  # rows × encoded width, float32
+    extra_logits: Any = None  # a SciPy CSR array of rows × classes, or None
+
+
+class Encoder(Protocol):
+    name: ClassVar[str]
+
+    def encode(self, features: Features) -> Encoded:
+        """Encode a block of rows. Features of the wrong kind or width raise InputError."""
+
+    def for_classes(self, sources: Array) -> Self:
+        """This encoder for a new class list: class j was `sources[j]`, or is new if UNKNOWN."""
+
+    def to_arrays(self) -> Arrays: ...
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self: ...

@@ -1,0 +1,74 @@
+"""Safetensors files, written atomically and opened by memory map."""
+
+import json
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+from ml_dtypes import bfloat16
+from safetensors import SafetensorError, safe_open
+from safetensors.numpy import save_file
+
+from manyclass_core.arrays import Array, Arrays
+from manyclass_core.errors import InputError
+
+# Every dtype that is stored or sent, by its safetensors name.
+DTYPES = {
+    "BOOL": np.dtype(np.bool_),
+    "BF16": np.dtype(bfloat16),
+    **{f"F{bits}": np.dtype(f"float{bits}") for bits in (16, 32, 64)},
+    **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
+}
+
+
+@contextmanager
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a draft's path; the draft takes `path`'s place only if the block ends well."""
+    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    try:
+        yield draft
+        if durable:
+            with draft.open("rb+") as file:
+                os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def save_tensors(
+    path: Path,
+    arrays: Mapping[str, Array],
+    metadata: Mapping[str, str] | None = None,
+    durable: bool = True,
+) -> None:
+    """Write the file whole or not at all. Scratch files need not be `durable`."""
+    packed = {name: np.asarray(array, order="C") for name, array in arrays.items()}
+    with replacing(path, durable) as draft:
+        try:
+            save_file(packed, draft, dict(metadata) if metadata else None)
+        except SafetensorError as error:
+            raise OSError(f"cannot write {path}: {error}") from error
+
+
+def load_tensors(path: Path) -> tuple[Arrays, dict[str, str]]:
+    """The file's arrays, read-only and mapped, and its metadata."""
+    try:
+        # The library checks the header against the file, but would copy the arrays.
+        with safe_open(path, "numpy"):
+            content = np.asarray(np.memmap(path, np.uint8, "r"))
+    except (SafetensorError, OSError) as error:
+        raise InputError(f"{path}: not a readable safetensors file ({error})") from error
+    body = 8 + int(content[:8].view("<u8")[0])
+    header = json.loads(content[8:body].tobytes())
+    metadata = header.pop("__metadata__", None) or {}
+    arrays = {}
+    for name, entry in header.items():
+        if entry["dtype"] not in DTYPES:
+            raise InputError(f"{path}: tensor {name!r} has the unknown dtype {entry['dtype']}")
+        start, stop = (body + offset for offset in entry["data_offsets"])
+        arrays[name] = content[start:stop].view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+    return arrays, metadata
