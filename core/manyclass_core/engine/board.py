@@ -43,7 +43,9 @@ class Board(Mapping[str, Array]):
             self._replaced_at[name] = self._clock
             self._row_versions.pop(name, None)
         else:
-            self._row_versions.setdefault(name, np.zeros(len(array), np.int32))[changed] = self._clock
+            self._row_versions.setdefault(name, np.zeros(len(array), np.int32))[changed] = (
+                self._clock
+            )
 
     def put_all(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():

@@ -1,0 +1,107 @@
+"""How the shards' updates become one. Always in shard order, so the result is reproducible."""
+
+from collections.abc import Iterator, Sequence
+from typing import Literal
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.engine.board import Board
+from manyclass_core.engine.task import Part, Shape, Update
+from manyclass_core.jit import kernel
+
+Rule = Literal["agreement", "mean", "sum"]
+
+_BLOCK_VALUES = 1 << 16
+
+
+def total(updates: Sequence[Update], name: str) -> Array:
+    """The float64 sum of a small array that every shard sent whole."""
+    result = np.zeros(updates[0][name].values.shape)
+    for update in updates:
+        result += update[name].values
+    return result
+
+
+def row_sums(updates: Sequence[Update], name: str, shape: Shape) -> Array:
+    """The float32 sum of an array of which each shard sent all, some or none of the rows."""
+    return _gather(updates, name, shape, np.ones(len(updates)))[0]
+
+
+def merge(
+    board: Board,
+    updates: Sequence[Update],
+    name: str,
+    rule: Rule,
+    shares: Sequence[float] | None = None,
+) -> None:
+    """Add the shards' changes Δ_k to a float32 array of the board.
+
+    The mean weighs shards by `shares`, equally by default. Agreement moves each row by
+    min(1, Σ‖Δ_k‖² / ‖ΣΔ_k‖²) · ΣΔ_k: the mean of shards that agree, the sum of those that bring
+    different news.
+    """
+    base = board[name]
+    weights = np.ones(len(updates)) if shares is None or rule != "mean" else np.array(shares, float)
+    if rule == "mean":
+        weights /= weights.sum()
+    merged, energy = _gather(updates, name, base.shape, weights)
+    _move_rows(_matrix(merged), _matrix(base), energy, rule == "agreement")
+    board.put(name, merged, changed=energy != 0)
+
+
+def change(after: Array, before: Array, rows: Array | None = None, exact: bool = False) -> Part:
+    """after − before on the rows that were touched, in 16 bits unless it must be `exact`."""
+    chosen = np.arange(len(after), dtype=np.int32) if rows is None else rows.astype(np.int32)
+    values = np.empty((len(chosen), *after.shape[1:]), np.float32 if exact else bfloat16)
+    for block in _row_blocks(values):
+        values[block] = after[chosen[block]] - before[chosen[block]]
+    return Part(values, None if len(chosen) == len(after) else chosen)
+
+
+def _gather(
+    updates: Sequence[Update], name: str, shape: Shape, weights: Array
+) -> tuple[Array, Array]:
+    """Σ w_k Δ_k, and Σ ‖w_k Δ_k‖² of each row."""
+    sums, energy = np.zeros(shape, np.float32), np.zeros(shape[0])
+    for update, weight in zip(updates, weights, strict=True):
+        if (part := update.get(name)) is None:
+            continue
+        rows = np.arange(len(part.values)) if part.rows is None else part.rows.astype(np.int64)
+        if len(rows) and (rows[-1] >= shape[0] or part.values.shape[1:] != shape[1:]):
+            raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
+        for block in _row_blocks(part.values):
+            values = _matrix(part.values[block].astype(np.float32))
+            _add_rows(_matrix(sums), energy, rows[block], values, np.float32(weight))
+    return sums, energy
+
+
+def _row_blocks(array: Array) -> Iterator[slice]:
+    return blocks(len(array), _BLOCK_VALUES // max(1, array[:1].size) + 1)
+
+
+def _matrix(array: Array) -> Array:
+    return array.reshape(len(array), array[:1].size)
+
+
+@kernel
+def _add_rows(sums: Array, energy: Array, rows: Array, values: Array, weight: np.float32) -> None:
+    for i in range(len(rows)):
+        row, squares = sums[rows[i]], np.float32(0)
+        for j in range(len(row)):
+            value = weight * values[i, j]
+            row[j] += value
+            squares += value * value
+        energy[rows[i]] += squares
+
+
+@kernel
+def _move_rows(sums: Array, base: Array, energy: Array, by_agreement: bool) -> None:
+    for i in range(len(sums)):
+        row, squares = sums[i], np.float32(0)
+        for j in range(len(row)):
+            squares += row[j] * row[j]
+        share = np.float32(energy[i] / squares if by_agreement and squares > energy[i] else 1)
+        for j in range(len(row)):
+            row[j] = base[i, j] + (share * row[j] if energy[i] != 0 else np.float32(0))

@@ -1,0 +1,142 @@
+"""A run's first round: what the shards hold, which classes there are, and how to split them."""
+
+from collections.abc import Sequence
+from typing import TypeVar, get_args
+
+import numpy as np
+
+from manyclass_core.arrays import Array, prefixed, under
+from manyclass_core.data.labels import names_from_arrays, names_to_arrays, positions, union
+from manyclass_core.data.rows import Kind, Rows, kind_of
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Task, Update, values_of, whole
+from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.errors import InputError
+from manyclass_core.learning.split import Examples, labels_of, own_fingerprints
+
+MAX_CLASSES = 50_000_000
+MAX_WIDTH = 16_384
+
+T = TypeVar("T")
+
+_KINDS: tuple[Kind, ...] = get_args(Kind)
+_MOST_HELD_OUT = 0.2
+_LOWEST = 1 << 16
+
+
+def classes_of(state: State) -> Array:
+    return names_from_arrays(under("classes", state.board))
+
+
+def take_census(state: State) -> Rounds[Kind]:
+    """Put the classes, their `counts` of rows and the validation split on the board."""
+    per_class = (MAX_CLASSES + 1,)
+    updates = yield Task(
+        name_of(count_rows),
+        returns={"facts": (5,)},
+        may_return={
+            **dict.fromkeys(("counts", "mass", "anchors", "names.integers"), per_class),
+            "names.starts": per_class,
+            "names.values": (2**32,),
+            "lowest": (_LOWEST,),
+        },
+    )
+    shards = [values_of(update) for update in updates]
+    kinds, widths, rows, unlabelled, given = np.array([shard["facts"] for shard in shards]).T
+    if not rows.any():
+        raise InputError("there are no labelled rows to train on")
+    kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
+    width = int(_agree("widths", widths[rows > 0].tolist()))
+
+    names = [names_from_arrays(under("names", shard)) for shard in shards]
+    classes = union(names if state.init is None else [*names, state.init.classes])
+    _check_size(len(classes), width)
+    if len(classes) == 1:
+        raise InputError(f"every row has the label {str(classes[0])!r}; two classes are needed")
+    counts, mass = np.zeros((2, len(classes)))
+    anchors = np.zeros(len(classes), np.uint32)
+    for shard, own in zip(shards, names, strict=True):
+        at = positions(own, classes)
+        counts[at] += shard["counts"]
+        mass[at] += shard["mass"]
+        anchors[at] = np.maximum(anchors[at], shard["anchors"])
+
+    wanted = int(np.clip(2**28 // len(classes), 1000, 5000))
+    if given.any():
+        threshold = int(2**32 * min(1, 2 * wanted / given.sum()))
+    else:
+        share = min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
+        lowest = np.sort(np.concatenate([shard["lowest"] for shard in shards]))[:_LOWEST]
+        threshold = int(lowest[min(int(share * rows.sum()), len(lowest) - 1)]) + 1
+    balanced = state.settings.class_weight == "balanced"
+    class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
+    class_weights *= counts.sum() / (class_weights @ mass)
+
+    state.board.put_all(prefixed("classes", names_to_arrays(classes)))
+    state.board.put("counts", counts.astype(np.float32))
+    state.board.put("split.anchors", anchors)
+    state.board.put("split.class_weights", class_weights.astype(np.float32))
+    state.board.put("split.rule", np.array([threshold, given.any()], np.int64))
+    progress = state.progress
+    progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
+    progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()
+    return kind
+
+
+def _agree(what: str, values: Sequence[T]) -> T:
+    if len(found := sorted(set(values), key=str)) > 1:
+        raise InputError(f"the shards hold different {what}: {' and '.join(map(str, found))}")
+    return found[0]
+
+
+def _check_size(classes: int, width: int) -> None:
+    if classes > MAX_CLASSES:
+        raise InputError(f"there are {classes:,} classes; the limit is {MAX_CLASSES:,}")
+    if width > MAX_WIDTH:
+        raise InputError(
+            f"rows have {width:,} features; the limit for dense rows is {MAX_WIDTH:,}, "
+            "so reduce them or give them as sparse rows"
+        )
+
+
+@worker_half
+def count_rows(work: Work) -> Update:
+    rows, valid = work.shard.rows, work.shard.valid
+    if valid is not None and len(valid) and len(rows) and _form(valid) != _form(rows):
+        raise InputError(
+            f"the validation rows are {_describe(valid)}, "
+            f"but the training rows are {_describe(rows)}"
+        )
+    if valid is not None and len(valid) and valid.labels is None:
+        raise InputError("the validation rows have no labels")
+    labels = labels_of(rows)
+    names, found = labels.names, Examples.of(labels.codes, rows.weights)
+    hashes = own_fingerprints(work)
+    counts = np.bincount(found.codes, minlength=len(names))
+    anchors = np.zeros(len(names), np.uint32)
+    np.maximum.at(anchors, found.codes, hashes[found.rows])
+    used, labelled = counts > 0, np.bincount(found.rows, minlength=len(rows)) > 0
+    kind, width = _form(rows)
+    _check_size(int(used.sum()), width)
+    facts = [_KINDS.index(kind), width, labelled.sum(), (~labelled).sum(), len(valid or ())]
+    return whole(
+        {
+            "facts": np.array(facts, np.int64),
+            "counts": counts[used],
+            "mass": np.bincount(found.codes, found.weights, len(names))[used],
+            "anchors": anchors[used],
+            "lowest": np.sort(hashes[labelled])[:_LOWEST],
+            **prefixed("names", names_to_arrays(names[used])),
+        }
+    )
+
+
+def _form(rows: Rows) -> tuple[Kind, int]:
+    features = rows.features
+    return kind_of(features), features.shape[1] if isinstance(features, np.ndarray) else 0
+
+
+def _describe(rows: Rows) -> str:
+    kind, width = _form(rows)
+    return f"{width} features wide" if kind == "dense" else kind
