@@ -27,14 +27,27 @@ DTYPES = {
 
 @contextmanager
 def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
-    """Yield a draft's path; the draft takes `path`'s place only if the block ends well."""
-    draft = path.with_name(f".{uuid.uuid4().hex}.draft")
+    """Yield a draft's path; the draft takes `path`'s place only if the block ends well.
+
+    The result has the permissions that writing in place would give, and links are followed.
+    """
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it is not a regular file")
+    target = path.resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.draft")
     try:
+        draft.touch()
+    except OSError as error:
+        raise OSError(f"cannot write {path}: {error.strerror}") from error
+    try:
+        mode = (target if target.exists() else draft).stat().st_mode
+        draft.chmod(0o600)
         yield draft
         if durable:
             with draft.open("rb+") as file:
                 os.fsync(file.fileno())
-        draft.replace(path)
+        draft.chmod(mode)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
@@ -54,14 +67,18 @@ def save_tensors(
             raise OSError(f"cannot write {path}: {error}") from error
 
 
-def load_tensors(path: Path) -> tuple[Arrays, dict[str, str]]:
-    """The file's arrays, read-only and mapped, and its metadata."""
+def load_tensors(path: Path, mapped: bool = True) -> tuple[Arrays, dict[str, str]]:
+    """The file's arrays and its metadata. Mapped arrays are read-only."""
+    if not path.is_file():
+        raise InputError(f"{path}: {'not a regular file' if path.exists() else 'no such file'}")
     try:
         # The library checks the header against the file, but would copy the arrays.
         with safe_open(path, "numpy"):
-            content = np.asarray(np.memmap(path, np.uint8, "r"))
-    except (SafetensorError, OSError) as error:
-        raise InputError(f"{path}: not a readable safetensors file ({error})") from error
+            content = np.asarray(np.memmap(path, mode="r") if mapped else np.fromfile(path, "u1"))
+    except SafetensorError as error:
+        raise InputError(f"{path}: cut short, or not a safetensors file ({error})") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error}") from error
     body = 8 + int(content[:8].view("<u8")[0])
     header = json.loads(content[8:body].tobytes())
     metadata = header.pop("__metadata__", None) or {}

@@ -1,16 +1,29 @@
 """A trained classifier: an encoder, then one weight row and one bias a class."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
 
-from manyclass_core.arrays import Array
+from manyclass_core.arrays import Array, Arrays
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.data.rows import Features
+from manyclass_core.errors import InputError
+from manyclass_core.model import storage
 from manyclass_core.model.encoder import Encoder
+from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.model.ranking import Ranking, rank
+from manyclass_core.model.shortlist import all_logits
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """logits = encoder.encode(x).vectors @ weights.T + bias, plus the encoder's sparse term."""
+    """logits = encoder.encode(x).vectors @ weights.T + bias, plus the encoder's sparse term.
+
+    A model never changes: methods that alter it return a new one. `X` is anything that `train`
+    takes from Python: an array, a sparse matrix, a data frame or a list of strings.
+    """
 
     classes: Array
     encoder: Encoder
@@ -19,3 +32,50 @@ class Model:
     counts: Array  # training rows of each class, float32
     # What adding a class later needs from the method, as plain JSON values.
     enrolment: Mapping[str, Any] = field(default_factory=dict)
+    familiarity: Familiarity | None = None  # None where there were no validation rows
+    reject: float | None = None  # rows whose familiarity is below this are "none of these"
+
+    def __repr__(self) -> str:
+        return f"<Model of {len(self.classes):,} classes, {self.encoder.name} encoder>"
+
+    def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
+        """Each row's k likeliest labels and their probabilities, best first, both rows × k."""
+        from manyclass_core.data.objects import as_rows
+
+        ranking = self.rank(as_rows(X).features, k)
+        return self.classes[ranking.positions], ranking.probabilities
+
+    def rank(self, features: Features, k: int = 5, truth: Ragged | None = None) -> Ranking:
+        """The exact top k, and more. `truth` holds each row's true class positions."""
+        return rank(self, features, k, truth)
+
+    def logits(self, features: Features) -> Array:
+        """rows × classes, so only for as many rows as that leaves room for."""
+        return all_logits(self.encoder.encode(features), self.weights, self.bias)
+
+    def rejecting(self, rate: float | None) -> Self:
+        """This model, set to turn away the least familiar `rate` of known rows."""
+        if rate is not None and not 0 <= rate < 1:
+            raise InputError(f"the reject rate must be at least 0 and below 1, not {rate}")
+        if rate and self.familiarity is None:
+            raise InputError(
+                "the model had too few validation rows to set a reject rate by; "
+                "give it some with `manyclass reject MODEL RATE --known DATA`"
+            )
+        return replace(self, reject=rate or None)
+
+    def save(self, path: str | PathLike[str], int8: bool = False) -> None:
+        """Write one safetensors file, whole or not at all. `int8` rounds the class weights."""
+        storage.save(self, Path(path), int8)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str], mapped: bool = True) -> Self:
+        """Open a model file. While it is `mapped`, replace the file but never write into it."""
+        return cls(**storage.load(Path(path), mapped))
+
+    def to_arrays(self) -> Arrays:
+        return storage.to_arrays(self)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(**storage.from_arrays(arrays))

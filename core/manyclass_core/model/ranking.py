@@ -1,0 +1,142 @@
+"""What a model says about a block of rows."""
+
+import math
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.data.rows import Features
+from manyclass_core.errors import InputError
+from manyclass_core.model.encoder import Encoded
+from manyclass_core.model.familiarity import cues_of
+from manyclass_core.model.shortlist import (
+    BLOCK_ROWS,
+    FEW_LOGITS,
+    Shortlist,
+    log_sum_exp,
+    plain_shortlist,
+    tiled_shortlist,
+)
+
+if TYPE_CHECKING:
+    from manyclass_core.model.model import Model
+
+T = TypeVar("T")
+
+_all_cores = threading.Lock()
+
+
+@dataclass(frozen=True, eq=False)
+class Ranking(Shortlist):
+    model: "Model"
+    lengths: Array  # of the encoded rows
+    truth: Ragged  # each row's true class positions
+    true_logits: Array  # one for each of `truth.values`; −inf for an UNKNOWN class
+
+    @cached_property
+    def log_total(self) -> Array:
+        total: Array = np.logaddexp(log_sum_exp(self.logits), self.rest)
+        return total
+
+    @cached_property
+    def probabilities(self) -> Array:
+        return np.exp(np.minimum(self.logits - self.log_total[:, None], 0)).astype(np.float32)
+
+    @cached_property
+    def true_log_probabilities(self) -> Array:
+        logs: Array = np.minimum(self.true_logits - self.log_total[self.truth.owners], 0)
+        return logs
+
+    @cached_property
+    def familiarity(self) -> Array:
+        """From 0 to 1. A model that saw no validation rows gives its top probability instead."""
+        if self.model.familiarity is None:
+            return self.probabilities[:, 0].astype(np.float64)
+        return self.model.familiarity.of(self._cues(self, slice(None)))
+
+    @cached_property
+    def rejected(self) -> Array:
+        return self.familiarity < (self.model.reject or 0)
+
+    @cached_property
+    def evidence(self) -> Array:
+        """rows × 2 × CUES, for `Familiarity.fit`: with a row's true classes and without them.
+
+        It needs k ≥ 2. Rows of unknown classes, and rows with no false class listed, are left out.
+        """
+        owners, classes = self.truth.owners, self.truth.values
+        entries, places = np.nonzero(self.positions[owners] == classes[:, None])
+        struck = self.logits.copy()
+        struck[owners[entries], places] = -np.inf
+        known = np.bincount(owners[classes != UNKNOWN], minlength=len(struck)) > 0
+        usable = known & np.isfinite(struck).any(axis=1)
+        pair = self._cues(self, usable), self._cues(replace(self, logits=struck), usable)
+        return np.stack(pair, axis=1)
+
+    def _cues(self, shortlist: Shortlist, rows: slice | Array) -> Array:
+        chosen = Shortlist(shortlist.positions[rows], shortlist.logits[rows], shortlist.rest[rows])
+        return cues_of(chosen, self.lengths[rows], self.model.weights, self.model.bias)
+
+
+def rank(model: "Model", features: Features, k: int, truth: Ragged | None) -> Ranking:
+    if k < 1:
+        raise InputError(f"the number of classes to return must be at least 1, not {k}")
+    rows, k = len(features), min(k, len(model.weights))
+    if truth is None:
+        truth = Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
+    few = rows * len(model.weights) <= FEW_LOGITS
+
+    def rank_block(block: slice) -> tuple[Array, ...]:
+        with np.errstate(over="ignore", invalid="ignore"):
+            encoded = model.encoder.encode(features[block])
+            lengths = np.linalg.norm(encoded.vectors, axis=1).astype(np.float64)
+        if not np.isfinite(lengths).all():
+            raise InputError("a row's features are too far from the training rows' to be scored")
+        found = (plain_shortlist if few else tiled_shortlist)(encoded, model.weights, model.bias, k)
+        true_logits = _logits_of(truth[block], encoded, model)
+        return found.positions, found.logits, found.rest, lengths, true_logits
+
+    if few:
+        parts = [rank_block(block) for block in blocks(max(rows, 1), 8 * BLOCK_ROWS)]
+    else:
+        parts = _on_all_cores(rank_block, rows)
+    positions, logits, rest, lengths, true_logits = map(np.concatenate, zip(*parts, strict=True))
+    return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
+
+
+def _logits_of(truth: Ragged, encoded: Encoded, model: "Model") -> Array:
+    rows, classes = truth.owners, truth.values
+    logits = np.vecdot(encoded.vectors[rows], model.weights[classes]) + model.bias[classes]
+    if encoded.extra_logits is not None and len(rows):
+        logits += encoded.extra_logits[rows, classes]
+    return np.where(classes == UNKNOWN, -np.inf, logits)
+
+
+def _on_all_cores(job: Callable[[slice], T], rows: int) -> list[T]:
+    """Run blocks of rows on as many threads as BLAS has, each with a single-threaded BLAS.
+
+    Left to its own threads, BLAS would idle them all while one core sifts its product.
+    """
+    with _all_cores:  # The limit below holds for the whole process.
+        threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+        count = threads * math.ceil(rows / (threads * BLOCK_ROWS))
+        parts = list(blocks(rows, max(math.ceil(rows / count), 32)))
+        if threads == 1 or len(parts) == 1:
+            return [job(part) for part in parts]
+        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
+            return list(pool.map(job, parts))
+
+
+@cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")

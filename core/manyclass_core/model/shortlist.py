@@ -1,0 +1,91 @@
+"""Each row's highest logits, found without holding rows × classes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.model.encoder import Encoded
+
+BLOCK_ROWS = 1024
+TILE_LOGITS = 1 << 19
+# A job of this many logits is done in plain NumPy long before Numba would have started.
+FEW_LOGITS = 1 << 22
+
+
+@dataclass(frozen=True, eq=False)
+class Shortlist:
+    """Best first. Of equal logits, the lower position wins.
+
+    The other classes are summed apart from the listed ones, so that a confident row's doubt is
+    not lost to rounding.
+    """
+
+    positions: Array  # rows × k, int32
+    logits: Array  # rows × k, float32
+    rest: Array  # log Σ exp(logit) over the other classes, float64
+
+
+def log_sum_exp(logits: Array) -> Array:
+    """Along the last axis, as float64; −inf where every logit is."""
+    peak = logits.max(axis=-1, initial=np.finfo(np.float32).min)
+    with np.errstate(divide="ignore", over="ignore"):
+        total: Array = np.log(np.exp(logits - peak[..., None]).sum(axis=-1, dtype=np.float64))
+    total += peak
+    return total
+
+
+def all_logits(encoded: Encoded, weights: Array, bias: Array) -> Array:
+    _, logits = next(_tiles(encoded, weights, len(weights)))
+    logits += bias
+    return logits
+
+
+def plain_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Shortlist:
+    """For at most FEW_LOGITS logits."""
+    logits = all_logits(encoded, weights, bias)
+    positions = np.argpartition(logits, -k)[:, -k:]
+    floor = np.take_along_axis(logits, positions[:, :1], 1)
+    tied = np.count_nonzero(logits >= floor, axis=1) > k
+    positions[tied] = np.argsort(-logits[tied], kind="stable")[:, :k]
+    best = np.take_along_axis(logits, positions, 1)
+    np.put_along_axis(logits, positions, -np.inf, 1)
+    return _in_order(positions.astype(np.int32), best, log_sum_exp(logits))
+
+
+def tiled_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Shortlist:
+    """For at most BLOCK_ROWS rows, against any number of classes."""
+    from manyclass_core.model.sifting import sift
+
+    rows = len(encoded.vectors)
+    positions = np.zeros((rows, k), np.int32)
+    best = np.full((rows, k), -np.inf, np.float32)
+    rest = np.zeros(rows)
+    for tile, logits in _tiles(encoded, weights, TILE_LOGITS // rows):
+        # A copy of the bias, since Numba compiles anew for a read-only array.
+        sift(logits, bias[tile].astype(np.float32), tile.start, positions, best, rest)
+    with np.errstate(divide="ignore"):
+        return _in_order(positions, best, np.log(rest) + best[:, 0])
+
+
+def _tiles(encoded: Encoded, weights: Array, size: int) -> Iterator[tuple[slice, Array]]:
+    """The logits less the bias, `size` classes at a time, in one reused buffer."""
+    rows = len(encoded.vectors)
+    buffer = np.empty(rows * min(size, len(weights)), np.float32)
+    extra = None if encoded.extra_logits is None else encoded.extra_logits.tocsc()
+    for tile in blocks(len(weights), size):
+        classes = tile.stop - tile.start
+        logits = buffer[: rows * classes].reshape(rows, classes)
+        np.matmul(encoded.vectors, weights[tile].T, out=logits)
+        if extra is not None:
+            entries = extra[:, tile].tocoo()
+            np.add.at(buffer, entries.row.astype(np.intp) * classes + entries.col, entries.data)
+        yield tile, logits
+
+
+def _in_order(positions: Array, logits: Array, rest: Array) -> Shortlist:
+    order = np.lexsort((positions, -logits))
+    return Shortlist(
+        np.take_along_axis(positions, order, 1), np.take_along_axis(logits, order, 1), rest
+    )

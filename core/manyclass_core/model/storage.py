@@ -1,0 +1,103 @@
+"""The model file. docs/models.md describes the format; every later release must read it."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from manyclass_core.arrays import Array, Arrays, blocks, prefixed, under
+from manyclass_core.data.labels import names_from_arrays, names_to_arrays
+from manyclass_core.errors import InputError
+from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoder import Encoder
+from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.tensor_file import load_tensors, save_tensors
+
+if TYPE_CHECKING:
+    from manyclass_core.model.model import Model
+
+FORMAT_VERSION = 1
+_FORMAT = "manyclass.model"
+
+
+def save(model: "Model", path: Path, int8: bool) -> None:
+    arrays = to_arrays(model) | (_rounded(model.weights) if int8 else {})
+    save_tensors(path, arrays, {"format": _FORMAT, "format_version": str(FORMAT_VERSION)})
+
+
+def load(path: Path, mapped: bool) -> dict[str, Any]:
+    """The fields of the file's Model."""
+    arrays, metadata = load_tensors(path, mapped)
+    if metadata.get("format") != _FORMAT:
+        raise InputError(f"{path}: a safetensors file, but not a manyclass model")
+    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
+        raise InputError(
+            f"{path}: a model of format {version!r}, but this release reads only format "
+            f"{FORMAT_VERSION}; upgrade manyclass"
+        )
+    try:
+        return from_arrays(arrays)
+    except KeyError as error:
+        raise InputError(f"{path}: a damaged model ({error} is missing)") from error
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path}: a damaged model ({error})") from error
+
+
+def to_arrays(model: "Model") -> Arrays:
+    about = {
+        "encoder": model.encoder.name,
+        "enrolment": dict(model.enrolment),
+        "reject": model.reject,
+    }
+    return {
+        "about": np.frombuffer(json.dumps(about, sort_keys=True).encode(), np.uint8),
+        "weights": model.weights,
+        "bias": model.bias,
+        "counts": model.counts,
+        **prefixed("classes", names_to_arrays(model.classes)),
+        **prefixed("encoder", model.encoder.to_arrays()),
+        **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
+    }
+
+
+def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
+    """The fields of a Model."""
+    about = json.loads(arrays["about"].tobytes())
+    classes = names_from_arrays(under("classes", arrays))
+    weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
+    if not classes.shape == weights.shape[:-1] == bias.shape == counts.shape:
+        raise ValueError("its classes, weights, bias and counts differ in length")
+    if weights.dtype == np.int8:
+        weights = weights * arrays["weight_steps"][:, None]
+    familiarity = under("familiarity", arrays)
+    return {
+        "classes": classes,
+        "encoder": _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays)),
+        "weights": weights,
+        "bias": bias,
+        "counts": counts,
+        "enrolment": about["enrolment"],
+        "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
+        "reject": about["reject"],
+    }
+
+
+def _encoder_named(name: str) -> type[Encoder]:
+    if name == DenseEncoder.name:
+        return DenseEncoder
+    if name != "sparse":
+        raise ValueError(f"its encoder {name!r} is unknown")
+    from manyclass_core.model.sparse_encoder import SparseEncoder
+
+    return SparseEncoder
+
+
+def _rounded(weights: Array) -> Arrays:
+    """Each class's weights as whole multiples of a step of its own."""
+    rounded, steps = np.empty(weights.shape, np.int8), np.empty(len(weights), np.float32)
+    for block in blocks(len(weights), 4096):
+        steps[block] = np.abs(weights[block]).max(axis=1, initial=1e-30) / 127
+        rounded[block] = np.rint(weights[block] / steps[block, None])
+    return {"weights": rounded, "weight_steps": steps}

@@ -1,0 +1,118 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from manyclass_core.errors import InputError
+from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.model.model import Model
+from manyclass_core.tensor_file import load_tensors, replacing, save_tensors
+
+
+@pytest.fixture
+def path(random_model, tmp_path):
+    random_model().save(tmp_path / "model.safetensors")
+    return tmp_path / "model.safetensors"
+
+
+@pytest.mark.parametrize(
+    "classes",
+    [np.array([16777216, 16777217, 9007199254740993]), np.array(["", "007", "字\n\0"], object)],
+)
+def test_a_saved_model_opens_whole(random_model, path, classes):
+    model = replace(
+        random_model(classes=3),
+        classes=classes,
+        enrolment={"scale": 0.1},
+        familiarity=Familiarity(np.arange(5.0), np.arange(30.0)),
+        reject=0.05,
+    )
+    model.save(path)
+    opened = Model.load(str(path))
+    assert opened.classes.tolist() == classes.tolist()
+    assert (opened.enrolment, opened.reject) == ({"scale": 0.1}, 0.05)
+    np.testing.assert_equal(opened.to_arrays(), model.to_arrays())
+    np.testing.assert_equal(load_file(path), model.to_arrays())
+
+
+def test_arrays_are_shared_and_files_are_mapped(random_model, path):
+    model = random_model()
+    assert Model.from_arrays(model.to_arrays()).weights is model.weights
+    mapped, copied = Model.load(path), Model.load(path, mapped=False)
+    with path.open("r+b") as file:
+        file.seek(path.read_bytes().index(model.weights.tobytes()))
+        file.write(bytes(4))
+    assert mapped.weights[0, 0] == 0 != copied.weights[0, 0]
+
+
+def test_a_model_can_be_saved_over_its_own_file(path):
+    model = Model.load(path)
+    replace(model, bias=model.bias + 1).save(path)
+    assert (Model.load(path).bias == model.bias + 1).all()
+
+
+def test_int8_weights_take_a_quarter_of_the_room(random_model, path):
+    model = random_model(classes=500, width=64)
+    model.weights[7] = 0
+    model.save(path, int8=True)
+    assert load_file(path)["weights"].nbytes == model.weights.nbytes / 4
+    error = np.abs(Model.load(path).weights - model.weights).max(axis=1)
+    assert (error <= np.abs(model.weights).max(axis=1) / 253).all()
+
+
+@pytest.mark.parametrize("kept", [0, 5, 100, -1])
+def test_a_truncated_file_is_refused(path, kept):
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"model\.safetensors: cut short"):
+        Model.load(path)
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda arrays, metadata: metadata.clear(), "not a manyclass model"),
+        (lambda arrays, metadata: metadata.update(format_version="99"), "upgrade manyclass"),
+        (lambda arrays, metadata: arrays.pop("bias"), "'bias' is missing"),
+        (lambda arrays, metadata: arrays.update(bias=np.ones(2)), "differ in length"),
+    ],
+)
+def test_a_foreign_file_is_refused(path, damage, cause):
+    content = load_tensors(path)
+    damage(*content)
+    save_tensors(path, *content)
+    with pytest.raises(InputError, match=cause):
+        Model.load(path)
+
+
+def test_a_missing_file_or_folder_is_named(random_model, tmp_path):
+    with pytest.raises(InputError, match="absent: no such file"):
+        Model.load(tmp_path / "absent")
+    with pytest.raises(OSError, match="absent/model: No such file"):
+        random_model().save(tmp_path / "absent/model")
+    with pytest.raises(InputError, match="not a regular file"):
+        random_model().save(tmp_path)
+
+
+def test_files_get_the_permissions_of_any_other_and_keep_them(path):
+    (ordinary := path.with_name("ordinary")).touch()
+    assert path.stat().st_mode == ordinary.stat().st_mode
+    path.chmod(0o640)
+    Model.load(path).save(path)
+    assert path.stat().st_mode & 0o777 == 0o640
+
+
+def test_saving_through_a_link_keeps_the_link(random_model, path):
+    (link := path.with_name("current")).symlink_to(path.name)
+    random_model(classes=4).save(link)
+    assert link.is_symlink()
+    assert len(Model.load(path).classes) == 4
+
+
+def test_a_failed_write_leaves_the_old_file_and_nothing_else(path):
+    before = path.read_bytes()
+    with pytest.raises(KeyboardInterrupt), replacing(path) as draft:
+        draft.write_bytes(b"half")
+        raise KeyboardInterrupt
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
