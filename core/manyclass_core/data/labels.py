@@ -39,6 +39,27 @@ def positions(names: Array, among: Array) -> Array:
     return np.where(among[found] == names, found, UNKNOWN).astype(np.int32)
 
 
+def _distinct(labels: Array) -> tuple[Array, Array]:
+    """The sorted names among integers or strings, and where each label stands in them."""
+    if not len(labels):
+        return np.empty(0, np.int64), np.empty(0, np.int32)
+    if labels.dtype.kind not in "iu" or int(labels.max()) >= 2**63:
+        written = list(map(str, labels.tolist()))
+        place = {name: index for index, name in enumerate(sorted(set(written)))}
+        codes = np.fromiter(map(place.__getitem__, written), np.int32, len(written))
+        return np.array(list(place), object), codes
+    labels = labels.astype(np.int64)
+    lowest = int(labels.min())
+    if (span := int(labels.max()) - lowest + 1) > 16 * len(labels):
+        names, codes = np.unique(labels, return_inverse=True)
+        return names, codes.astype(np.int32)
+    # Close together, as class numbers usually are: a table beats a sort.
+    labels -= lowest
+    used = np.zeros(span, np.bool_)
+    used[labels] = True
+    return np.flatnonzero(used) + lowest, np.cumsum(used, dtype=np.int32)[labels] - 1
+
+
 def names_to_arrays(names: Array) -> Arrays:
     return Strings.of(names).to_arrays() if names.dtype == object else {"integers": names}
 
@@ -51,7 +72,7 @@ def names_from_arrays(arrays: Mapping[str, Array]) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Each row's labels (none, one or several) as int32 positions in `names`, which are distinct."""
+    """Each row's labels (none, one or several) as int32 positions in the distinct `names`."""
 
     names: Array
     codes: Ragged
@@ -59,14 +80,21 @@ class Labels:
     @classmethod
     def one_each(cls, labels: Array) -> Self:
         """From one integer or one string a row."""
-        names, codes = np.unique(labels, return_inverse=True)
-        names = names.astype(np.int64 if names.dtype.kind in "iu" else object)
-        return cls(names, Ragged(codes.astype(np.int32), np.arange(len(codes) + 1)))
+        names, codes = _distinct(labels)
+        return cls(names, Ragged(codes, np.arange(len(codes) + 1)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        names = union([part.names for part in parts])
-        return cls(names, Ragged.join([part.coded_as(names) for part in parts]))
+        lists = [part.names for part in parts]
+        if any(names.dtype == object and len(names) for names in lists):
+            lists = [as_strings(names) for names in lists]
+        names, codes = _distinct(np.concatenate([n for n in lists if len(n)] or lists[:1]))
+        renamed = np.split(codes, np.cumsum([len(names) for names in lists]))
+        pieces = [
+            Ragged(new[part.codes.values], part.codes.starts)
+            for part, new in zip(parts, renamed, strict=False)
+        ]
+        return cls(names, Ragged.join(pieces))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:

@@ -41,10 +41,17 @@ class Ragged:
         return len(self.starts) - 1
 
     def __getitem__(self, rows: slice | Array) -> Self:
+        if isinstance(rows, slice) and rows.step in (None, 1):
+            first, stop, _ = rows.indices(len(self))
+            starts = self.starts[first : max(first, stop) + 1]
+            return type(self)(self.values[starts[0] : starts[-1]], starts - starts[0])
         begins = self.starts[:-1][rows]
         lengths = self.starts[1:][rows] - begins
-        shifts = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
-        return self.from_lengths(self.values[np.arange(len(shifts)) + shifts], lengths)
+        if (lengths == 1).all():
+            return type(self)(self.values[begins], np.arange(len(begins) + 1))
+        places = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
+        places += np.arange(len(places))
+        return self.from_lengths(self.values[places], lengths)
 
     @property
     def lengths(self) -> Array:

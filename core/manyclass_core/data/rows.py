@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Self
 
 import numpy as np
 
 from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import Labels
+from manyclass_core.data.options import Kind as Kind
 from manyclass_core.data.ragged import Ragged, Strings
 
 
@@ -27,7 +28,6 @@ class Sparse:
 
 # Dense features are a finite matrix of any real dtype, perhaps a strided view of a mapped file.
 Features = Array | Sparse | Strings
-Kind = Literal["dense", "sparse", "text"]
 
 
 def kind_of(features: Features) -> Kind:
@@ -43,6 +43,7 @@ class Rows:
     weights: Array | None = None  # float32, not negative
     groups: Array | None = None  # uint64; equal groups stay on one side of the validation split
     ids: Strings | None = None  # passed through to predictions; never sent to a worker
+    columns: tuple[str, ...] = ()  # the table columns that the features came from, in order
 
     def __len__(self) -> int:
         return len(self.features)
@@ -54,6 +55,7 @@ class Rows:
             None if self.weights is None else self.weights[rows],
             None if self.groups is None else self.groups[rows],
             None if self.ids is None else self.ids[rows],
+            self.columns,
         )
 
     @classmethod
@@ -71,6 +73,7 @@ class Rows:
             np.concatenate(weights) if weights else None,
             np.concatenate(groups) if groups else None,
             Strings.join(ids) if ids else None,
+            parts[0].columns,
         )
 
     def to_arrays(self) -> Arrays:
@@ -84,6 +87,8 @@ class Rows:
             arrays = {"dense": features}
         if self.labels is not None:
             arrays |= prefixed("labels", self.labels.to_arrays())
+        if self.columns:
+            arrays |= prefixed("columns", Strings.of(self.columns).to_arrays())
         extras = {"weights": self.weights, "groups": self.groups}
         return arrays | {name: array for name, array in extras.items() if array is not None}
 
@@ -97,7 +102,9 @@ class Rows:
         else:
             features = Strings.from_arrays(under("text", arrays))
         labels = Labels.from_arrays(found) if (found := under("labels", arrays)) else None
-        return cls(features, labels, arrays.get("weights"), arrays.get("groups"))
+        columns = Strings.from_arrays(found).tolist() if (found := under("columns", arrays)) else []
+        weights, groups = arrays.get("weights"), arrays.get("groups")
+        return cls(features, labels, weights, groups, columns=tuple(columns))
 
 
 def _join_features(parts: Sequence[Features]) -> Features:

@@ -1,0 +1,86 @@
+"""The flags that say how to read data, shared by every command that takes some."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+from manyclass_core.data.options import Format, Kind, ReadOptions
+from manyclass_core.errors import InputError
+
+DataPaths = Annotated[
+    list[Path],
+    typer.Argument(metavar="DATA...", help="Files, globs or folders; - is standard input."),
+]
+
+
+def _column(help: str) -> Any:
+    return typer.Option(metavar="COLUMN", help=help)
+
+
+def _read_options(
+    label: Annotated[str | None, _column("The labels. [default: label, or y in a .npz]")] = None,
+    labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Labels in a .npy, or one a line.")
+    ] = None,
+    label_separator: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="Splits a cell into several labels.")
+    ] = None,
+    vector: Annotated[
+        list[str] | None, _column("Features: a column of vectors or of numbers. Repeatable.")
+    ] = None,
+    text: Annotated[list[str] | None, _column("Features: a column of text. Repeatable.")] = None,
+    weight: Annotated[str | None, _column("How much each row counts.")] = None,
+    group: Annotated[
+        str | None, _column("Rows of one group stay on one side of the validation split.")
+    ] = None,
+    id: Annotated[str | None, _column("Passed through to predictions. [default: id]")] = None,
+    format: Annotated[
+        Format | None, typer.Option(help="The data's format, where its name does not tell.")
+    ] = None,
+    encoding: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Of text files. [default: UTF-8]")
+    ] = None,
+    decimal: Annotated[
+        Literal[".", ","] | None, typer.Option(help="A CSV file's decimal mark, if ambiguous.")
+    ] = None,
+) -> ReadOptions:
+    if vector and text:
+        raise InputError("choose --vector or --text: a model takes one kind of features")
+    kind: Kind | None = "text" if text else "dense" if vector else None
+    return ReadOptions(
+        format=format,
+        encoding=encoding or ReadOptions.encoding,
+        decimal=decimal,
+        label=label,
+        label_separator=label_separator,
+        labels_file=str(labels.absolute()) if labels else None,
+        kind=kind,
+        columns=text or vector or (),
+        weight=weight,
+        group=group,
+        id=id,
+    )
+
+
+def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags above in place of its parameter `options: ReadOptions`."""
+    flags = inspect.signature(_read_options).parameters
+    own = inspect.signature(command, eval_str=True).parameters
+    parameters = [
+        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for parameter in (*own.values(), *flags.values())
+        if parameter.name != "options"
+    ]
+
+    @functools.wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        options = _read_options(**{name: arguments.pop(name) for name in flags})
+        command(**arguments, options=options)
+
+    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_flags

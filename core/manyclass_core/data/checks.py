@@ -1,0 +1,67 @@
+"""What every row must satisfy, whichever reader made it. Rows and columns count from 1."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.data.rows import Rows, Sparse
+from manyclass_core.errors import InputError
+
+FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
+_CACHED_VALUES = 1 << 17
+
+
+@contextmanager
+def located(place: object) -> Iterator[None]:
+    """Put a file's name, or a column's, in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from error
+
+
+def quoted(text: str) -> str:
+    """A user's text, fit for a one-line message."""
+    return repr(text if len(text) <= 40 else f"{text[:40]}…")
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = ", ".join(map(quoted, names[:6]))
+    return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown or "none"
+
+
+def check_values(rows: Rows, numbers: range) -> None:
+    """Refuse features that float32 cannot hold. `numbers` are the rows' numbers in their file."""
+    features = rows.features
+    if isinstance(features, Sparse):
+        if found := _first_unusable(features.values[:, None]):
+            row, index = features.indices.owners[found[0]], features.indices.values[found[0]]
+            raise _unusable(f"row {numbers[row]}, feature {index}", features.values[found[0]])
+    elif isinstance(features, np.ndarray) and (found := _first_unusable(features)):
+        named = len(rows.columns) == features.shape[1]
+        column = quoted(rows.columns[found[1]]) if named else found[1] + 1
+        raise _unusable(f"row {numbers[found[0]]}, column {column}", features[found])
+    if rows.weights is not None:
+        for row in np.flatnonzero(~(np.isfinite(rows.weights) & (rows.weights >= 0)))[:1]:
+            weight = rows.weights[row]
+            raise InputError(f"row {numbers[row]}: the weight {weight} is not a finite number ≥ 0")
+
+
+def _unusable(place: str, value: float) -> InputError:
+    if np.isnan(value):
+        return InputError(f"{place}: the value is missing or nan (NaN)")
+    return InputError(f"{place}: {value} is not a finite number within float32's range")
+
+
+def _first_unusable(matrix: Array) -> tuple[int, int] | None:
+    if matrix.dtype.kind in "biu":
+        return None
+    for block in blocks(len(matrix), 1 + _CACHED_VALUES // max(1, matrix.shape[1])):
+        values = matrix[block]
+        usable = np.isfinite(values) if values.itemsize <= 4 else np.abs(values) <= FLOAT32_MAX
+        if not usable.all():
+            row, column = np.argwhere(~usable)[0]
+            return block.start + int(row), int(column)
+    return None

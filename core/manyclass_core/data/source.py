@@ -1,0 +1,163 @@
+"""Where data comes from: files, globs, folders and standard input, gzipped or not."""
+
+import glob
+import gzip
+import io
+import os
+import re
+import shutil
+import sys
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import BinaryIO, cast
+
+from manyclass_core.data.checks import located
+from manyclass_core.data.options import Format, ReadOptions
+from manyclass_core.errors import InputError
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+STANDARD_INPUT = Path("-")
+BLOCK_CHARACTERS = 1 << 22
+LONGEST_LINE = 1 << 26
+
+_SUFFIXES: dict[str, Format] = {
+    ".npz": "npz",
+    ".npy": "npy",
+    ".safetensors": "tensors",
+    **dict.fromkeys((".parquet", ".pq"), "parquet"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
+    **dict.fromkeys((".svm", ".libsvm", ".svmlight"), "libsvm"),
+}
+_SIGNATURES: dict[Format, bytes] = {
+    "npz": rb"PK\x03\x04",
+    "npy": rb"\x93NUMPY",
+    "parquet": rb"PAR1\x15",
+    "tensors": rb"(?s).{4}\x00{4}\{",
+}
+
+
+def expand(paths: Paths) -> list[Path]:
+    """The files that paths, globs and folders name, each folder and glob in sorted order.
+
+    A folder gives all files below it, except hidden ones and markers such as _SUCCESS.
+    """
+    files = []
+    for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
+        path = Path(given)
+        if path == STANDARD_INPUT or os.path.lexists(path):
+            matches = [path]
+        else:
+            matches = sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        found = dict.fromkeys(file for match in matches for file in _files_in(match))
+        if not found:
+            raise InputError(f"{given}: {'holds no files' if matches else 'no such file'}")
+        files.extend(found)
+    return files
+
+
+def _files_in(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(
+        file
+        for file in path.rglob("*")
+        if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
+    )
+
+
+@contextmanager
+def opened(path: Path, options: ReadOptions) -> Iterator["Source"]:
+    """The file, with its name put on every failure to read it. A pipe is spooled to disk first."""
+    with located("standard input" if path == STANDARD_INPUT else path):
+        try:
+            if path != STANDARD_INPUT and path.is_file():
+                yield Source(path, options)
+                return
+            with TemporaryDirectory(prefix="manyclass-") as folder:
+                copy = Path(folder, path.name)
+                pipe = sys.stdin.buffer if path == STANDARD_INPUT else path.open("rb")
+                with pipe, copy.open("wb") as file:
+                    shutil.copyfileobj(pipe, file)
+                yield Source(copy, options)
+        except (OSError, EOFError, UnicodeError, zlib.error) as error:
+            raise InputError(f"cannot be read: {first_line(error)}") from error
+
+
+def first_line(error: Exception) -> str:
+    """What a library said, cut down to fit one printable line."""
+    said = (getattr(error, "strerror", None) or str(error)).strip().partition("\n")[0][:200]
+    return "".join(character if character.isprintable() else " " for character in said)
+
+
+@dataclass(frozen=True)
+class Source:
+    path: Path
+    options: ReadOptions
+
+    @property
+    def gzipped(self) -> bool:
+        with self.path.open("rb") as file:
+            return file.read(3) == b"\x1f\x8b\x08"
+
+    def open(self) -> BinaryIO:
+        return cast(BinaryIO, gzip.open(self.path)) if self.gzipped else self.path.open("rb")
+
+    def line_blocks(self, size: int | None = None) -> Iterator[tuple[int, bytes]]:
+        """Blocks of whole UTF-8 lines that each end in \\n, with the number of the first line."""
+        line = 1
+        with io.TextIOWrapper(self.open(), self.options.encoding, "surrogateescape") as file:
+            while text := file.read(size or BLOCK_CHARACTERS):
+                rest = "" if text.endswith("\n") else file.readline(LONGEST_LINE)
+                if len(rest) == LONGEST_LINE:
+                    line += text.count("\n")
+                    raise InputError(f"line {line}: longer than {LONGEST_LINE:,} characters")
+                block = self._encoded(text + rest, line)
+                yield line, block if block.endswith(b"\n") else block + b"\n"
+                line += block.count(b"\n")
+
+    def _encoded(self, text: str, line: int) -> bytes:
+        try:
+            block = text.encode()
+            if (bad := text.find("\0")) < 0:
+                return block
+        except UnicodeEncodeError as error:
+            bad = error.start
+        line += text.count("\n", 0, bad)
+        encoding = self.options.encoding.removesuffix("-sig").upper()
+        raise InputError(f"line {line}: not {encoding} text; name its encoding with --encoding")
+
+    def format(self) -> Format:
+        """The user's word, else the suffix's, else what the first bytes and the model suggest."""
+        suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
+        if named := self.options.format or _SUFFIXES.get(suffix):
+            return named
+        with self.open() as file:
+            start = file.read(16)
+        for format, signature in _SIGNATURES.items():
+            if re.match(signature, start):
+                return format
+        _, head = next(self.line_blocks(1 << 16), (1, b""))
+        return _text_format(head[: 1 << 17].decode(errors="ignore"), self.options)
+
+
+def _text_format(head: str, options: ReadOptions) -> Format:
+    if re.match(r'\s*\{\s*"', head):
+        return "jsonl"
+    if re.search(r"(?<!\S)__label__", head):
+        return "fasttext"
+    if options.kind == "text":
+        cells = re.split(r"[,;\t|]", head.partition("\n")[0].casefold())
+        named = {cell.strip(' "') for cell in cells} & {name.casefold() for name in options.columns}
+        return "csv" if named and len(cells) > 1 else "fasttext"
+    pairs = re.search(
+        r"(?m)^(?:[^\s,;]+(?:, ?[^\s,;]+)*)?(?:[ \t]+(?:qid|\d+):[^\s,;:]+)+(?:\s|$)", head
+    )
+    if options.kind == "sparse" or pairs:
+        return "libsvm"
+    return "fasttext" if options.labels_file and not options.columns else "csv"
