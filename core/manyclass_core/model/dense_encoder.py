@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import numpy as np
 
 from manyclass_core.arrays import Array, Arrays
-from manyclass_core.data.rows import Features, kind_of
+from manyclass_core.data.rows import Features, Kind, kind_of
 from manyclass_core.errors import InputError
 from manyclass_core.model.encoder import Encoded
 
@@ -25,6 +25,10 @@ class DenseEncoder:
 
     centre: Array  # width, float64
     basis: Array  # width × encoded width, float32
+
+    @property
+    def kind(self) -> Kind:
+        return "dense"
 
     def encode(self, features: Features) -> Encoded:
         if not isinstance(features, np.ndarray):

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, Protocol, Self
 
 from manyclass_core.arrays import Array, Arrays
-from manyclass_core.data.rows import Features
+from manyclass_core.data.rows import Features, Kind
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,6 +16,10 @@ class Encoded:
 
 class Encoder(Protocol):
     name: ClassVar[str]
+
+    @property
+    def kind(self) -> Kind:
+        """The rows that it takes."""
 
     def encode(self, features: Features) -> Encoded:
         """Encode a block of rows. Features of the wrong kind or width raise InputError."""

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.data.rows import Features
+from manyclass_core.data.rows import Features, Kind
 from manyclass_core.errors import InputError
-from manyclass_core.model import storage
+from manyclass_core.model import export, storage
 from manyclass_core.model.encoder import Encoder
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.ranking import Ranking, rank
@@ -34,15 +34,20 @@ class Model:
     enrolment: Mapping[str, Any] = field(default_factory=dict)
     familiarity: Familiarity | None = None  # None where there were no validation rows
     reject: float | None = None  # rows whose familiarity is below this are "none of these"
+    columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
+
+    @property
+    def kind(self) -> Kind:
+        return self.encoder.kind
 
     def __repr__(self) -> str:
-        return f"<Model of {len(self.classes):,} classes, {self.encoder.name} encoder>"
+        return f"<Model of {len(self.classes):,} classes, for {self.kind} rows>"
 
     def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
         """Each row's k likeliest labels and their probabilities, best first, both rows × k."""
         from manyclass_core.data.objects import as_rows
 
-        ranking = self.rank(as_rows(X).features, k)
+        ranking = self.rank(as_rows(X, columns=self.columns).features, k)
         return self.classes[ranking.positions], ranking.probabilities
 
     def rank(self, features: Features, k: int = 5, truth: Ragged | None = None) -> Ranking:
@@ -72,6 +77,14 @@ class Model:
     def load(cls, path: str | PathLike[str], mapped: bool = True) -> Self:
         """Open a model file. While it is `mapped`, replace the file but never write into it."""
         return cls(**storage.load(Path(path), mapped))
+
+    def to_linear(self) -> tuple[Array, Array]:
+        """W (classes × features) and bias such that logits = X @ W.T + bias on raw dense rows."""
+        return export.to_linear(self)
+
+    def save_onnx(self, path: str | PathLike[str], k: int = 5) -> None:
+        """Write an ONNX graph from dense `features` to the top k `labels` and `probabilities`."""
+        export.save_onnx(self, Path(path), k)
 
     def to_arrays(self) -> Arrays:
         return storage.to_arrays(self)

@@ -47,6 +47,7 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
 
 def to_arrays(model: "Model") -> Arrays:
     about = {
+        "columns": model.columns,
         "encoder": model.encoder.name,
         "enrolment": dict(model.enrolment),
         "reject": model.reject,
@@ -81,6 +82,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "enrolment": about["enrolment"],
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
+        "columns": tuple(about["columns"]),
     }
 
 
