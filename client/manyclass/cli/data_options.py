@@ -33,6 +33,7 @@ def _read_options(
         list[str] | None, _column("Features: a column of vectors or of numbers. Repeatable.")
     ] = None,
     text: Annotated[list[str] | None, _column("Features: a column of text. Repeatable.")] = None,
+    ignore: Annotated[list[str] | None, _column("Not a feature. Repeatable.")] = None,
     weight: Annotated[str | None, _column("How much each row counts.")] = None,
     group: Annotated[
         str | None, _column("Rows of one group stay on one side of the validation split.")
@@ -60,6 +61,7 @@ def _read_options(
         labels_file=str(labels.absolute()) if labels else None,
         kind=kind,
         columns=text or vector or (),
+        ignore=ignore or (),
         weight=weight,
         group=group,
         id=id,

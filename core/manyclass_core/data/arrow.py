@@ -4,6 +4,8 @@ All of it goes through buffers: pyarrow's own conversions import pandas where it
 which takes longer than predicting a row.
 """
 
+import unicodedata
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -15,9 +17,12 @@ from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Ragged, Strings
 
 ArrowArray = Any
+Tidy = Callable[[str], str]
 
 
 def from_numbers(numbers: Array) -> ArrowArray:
+    if numbers.dtype == np.bool_:
+        return from_numbers(numbers.view(np.uint8)).cast(pa.bool_())
     buffer = pa.py_buffer(np.ascontiguousarray(numbers))
     return pa.Array.from_buffers(pa.from_numpy_dtype(numbers.dtype), numbers.size, [None, buffer])
 
@@ -25,6 +30,10 @@ def from_numbers(numbers: Array) -> ArrowArray:
 def from_strings(strings: Strings) -> ArrowArray:
     buffers = map(pa.py_buffer, map(np.ascontiguousarray, (strings.starts, strings.values)))
     return pa.Array.from_buffers(pa.large_string(), len(strings), [None, *buffers])
+
+
+def scalar(text: str) -> pa.Scalar:
+    return from_strings(Strings.of([text]))[0]
 
 
 def to_numbers(array: ArrowArray) -> Array:
@@ -44,7 +53,7 @@ def to_strings(array: ArrowArray) -> Strings:
     """Any values as they are written, with the empty string for null."""
     array = array.cast(pa.large_string())
     if array.null_count:
-        array = array.fill_null(from_strings(Strings.of([""]))[0])
+        array = array.fill_null(scalar(""))
     _, offsets, content = array.buffers()
     starts = np.frombuffer(offsets, np.int64, len(array) + 1, 8 * array.offset)
     return Strings(np.frombuffer(content, np.uint8)[starts[0] : starts[-1]], starts - starts[0])
@@ -59,38 +68,61 @@ def list_lengths(array: ArrowArray) -> Array:
     return np.nan_to_num(to_numbers(pc.list_value_length(array))).astype(np.int64)
 
 
-def labels_of_column(column: ArrowArray, separator: str | None = None) -> Labels:
-    """From a label or a list of labels a row. Spaces around a label are not part of it."""
-    if separator and not is_list(column.type):
-        column = pc.split_pattern(column.cast(pa.large_string()), separator)
+def is_string(type: pa.DataType) -> bool:
+    return type in (pa.string(), pa.large_string(), pa.string_view())
+
+
+def first_true(flags: ArrowArray) -> int | None:
+    found = pc.indices_nonzero(flags)
+    return int(found[0].as_py()) if len(found) else None
+
+
+def as_typed(label: str) -> str:
+    """Differences that nobody sees in a text file make no new class."""
+    return unicodedata.normalize("NFC", label.strip())
+
+
+def labels_of_column(column: ArrowArray, separator: str | None, tidy: Tidy | None) -> Labels:
+    """From a label or a list of labels a row."""
+    if separator and is_string(column.type):
+        column, tidy = pc.split_pattern(column.cast(pa.large_string()), separator), as_typed
     lengths = np.ones(len(column), np.int64)
     if is_list(column.type):
         column, lengths = column.flatten(), list_lengths(column)
-    written = to_strings(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
-    return labels_of_strings(written.values, written.starts, np.append(0, np.cumsum(lengths)))
+    if pa.types.is_floating(column.type):  # What pandas makes of integers with gaps.
+        numbers = to_numbers(column)
+        column = from_numbers(numbers[present := ~np.isnan(numbers)]).cast(pa.int64())
+        lengths = np.diff(np.append(0, np.cumsum(present))[np.append(0, np.cumsum(lengths))])
+    return labels_of_strings(to_strings(column), np.append(0, np.cumsum(lengths)), tidy)
 
 
 def labels_of_lines(text: bytes, separator: str | None) -> Labels:
     content = np.frombuffer(text.rstrip() + b"\n", np.uint8)
     starts = np.append(0, np.flatnonzero(content == ord("\n")) + 1)
-    return labels_of_column(from_strings(Strings(content, starts)), separator)
+    lines = pc.utf8_trim_whitespace(from_strings(Strings(content, starts)))
+    return labels_of_column(lines, separator, as_typed)
 
 
-def labels_of_strings(content: Array, name_starts: Array, row_starts: Array) -> Labels:
-    """Row i has the labels row_starts[i]:row_starts[i + 1], less empty and repeated ones."""
-    written = Strings(content, name_starts[: row_starts[-1] + 1])
-    strings, kept = from_strings(written), written.lengths > 0
-    if not kept.all():
-        strings = strings.take(from_numbers(np.flatnonzero(kept)))
-        row_starts = np.append(0, np.cumsum(kept))[row_starts]
+def labels_of_strings(written: Strings, starts: Array, tidy: Tidy | None) -> Labels:
+    """Row i has the labels written[starts[i]:starts[i + 1]], less empty and repeated ones."""
+    strings = from_strings(written[: starts[-1]])
     if (integers := _plain_integers(strings)) is not None:
         flat = Labels.one_each(integers)
-        names, codes = flat.names, flat.codes.values
     else:
         encoded = strings.dictionary_encode()
-        names = np.array(encoded.dictionary.to_pylist(), object)
-        codes = to_numbers(encoded.indices)
-    return Labels(names, _without_repeats(Ragged(codes, row_starts)))
+        names = encoded.dictionary.to_pylist()
+        flat = _named(list(map(tidy, names)) if tidy else names)[to_numbers(encoded.indices)]
+    codes = Ragged(flat.codes.values, flat.codes.starts[starts])
+    return Labels(flat.names, _without_repeats(codes))
+
+
+def _named(names: list[str]) -> Labels:
+    """One label for each name, and none for the empty name."""
+    present = [name for name in names if name]
+    integers = _plain_integers(from_strings(Strings.of(present)))
+    flat = Labels.one_each(np.array(present, object) if integers is None else integers)
+    lengths = np.fromiter(map(bool, names), np.int64, len(names))
+    return Labels(flat.names, Ragged.from_lengths(flat.codes.values, lengths))
 
 
 def _plain_integers(strings: ArrowArray) -> Array | None:

@@ -25,10 +25,10 @@ def read_fasttext(source: Source) -> Iterator[Rows]:
         content = np.frombuffer(block, np.uint8)
         _split(content, text, text_starts, names, name_starts, label_starts)
         labels = None
-        if source.options.labelled:
-            from manyclass_core.data.arrow import labels_of_strings
+        if source.options.labelled:  # Predicting is spared this import.
+            from manyclass_core.data.arrow import as_typed, labels_of_strings
 
-            labels = labels_of_strings(names, name_starts, label_starts)
+            labels = labels_of_strings(Strings(names, name_starts), label_starts, as_typed)
         yield Rows(Strings(text[: text_starts[-1]].copy(), text_starts), labels)
 
 

@@ -163,16 +163,16 @@ def _as_sparse(X: Any) -> Sparse:
         matrix = matrix.copy()
         matrix.sum_duplicates()
     indices = Ragged(np.asarray(matrix.indices, np.int64), np.asarray(matrix.indptr, np.int64))
-    return Sparse(indices, _as_float32(matrix.data))
+    return Sparse(indices, as_float32(matrix.data))
 
 
 def _as_weights(weights: Any) -> Array:
     array = np.asarray(weights)
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"expected one number a row, not {array.dtype} of shape {array.shape}")
-    return _as_float32(array)
+    return as_float32(array)
 
 
-def _as_float32(values: Array) -> Array:
+def as_float32(values: Array) -> Array:
     with np.errstate(over="ignore"):  # What overflows is refused later, with its row.
         return values.astype(np.float32, copy=False)

@@ -23,6 +23,7 @@ class ReadOptions:
     labels_file: str | None = None  # a label for each row of all the files, in order
     kind: Kind | None = None
     columns: Sequence[str] = ()  # the features: numeric columns, vector columns or text columns
+    ignore: Sequence[str] = ()  # columns that are no features
     weight: str | None = None
     group: str | None = None
     id: str | None = None
@@ -31,6 +32,7 @@ class ReadOptions:
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", tuple(self.columns))
+        object.__setattr__(self, "ignore", tuple(self.ignore))
         for name, choices in (("format", Format), ("kind", Kind), ("decimal", Literal[".", ","])):
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise InputError(f"{name} must be one of {get_args(choices)}, not {value!r}")

@@ -14,7 +14,7 @@ from manyclass_core.data.labels import Labels
 from manyclass_core.data.objects import as_labels
 from manyclass_core.data.options import Format, ReadOptions
 from manyclass_core.data.rows import Rows, kind_of
-from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, opened
+from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, names_of, opened
 from manyclass_core.errors import InputError
 
 __all__ = ["ReadOptions", "expand", "is_mapped", "read_blocks", "read_rows"]
@@ -39,21 +39,18 @@ _READERS: dict[Format, str] = {
 def read_blocks(
     paths: Paths, options: ReadOptions = _DEFAULTS, part: tuple[int, int] = (0, 1)
 ) -> Iterator[Rows]:
-    """Rows k, k + K, k + 2K, … of the files, for `part` (k, K), in blocks of bounded size."""
+    """Rows k, k + K, k + 2K, … of the files, for `part` (k, K), in blocks of bounded size.
+
+    A part may be empty, but files without a single row are refused.
+    """
     return (rows for rows in _read(paths, options, part, whole=False) if len(rows))
 
 
 def read_rows(
     paths: Paths, options: ReadOptions = _DEFAULTS, part: tuple[int, int] = (0, 1)
 ) -> Rows:
-    """The same rows as one block: a view of the file, if it is one file that `is_mapped`.
-
-    A part may be empty, but files without a single row are refused.
-    """
-    files = expand(paths)
-    if not (parts := list(_read(files, options, part, whole=True))):
-        raise InputError(f"{', '.join(map(str, files[:3])) or 'no files'}: there are no rows")
-    return Rows.join(parts)
+    """The same rows as one block: a view of the file, if it is one file that `is_mapped`."""
+    return Rows.join(list(_read(paths, options, part, whole=True)))
 
 
 def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:
@@ -66,30 +63,30 @@ def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:
 
 def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool) -> Iterator[Rows]:
     index, count = part
-    labels = None
+    files, labels = expand(paths), None
     if options.labels_file and options.labelled:
-        labels, options = (
-            _labels_file(Path(options.labels_file), options),
-            replace(options, labelled=False),
-        )
-    total, shape = 0, None
-    for path in expand(paths):
+        labels = _labels_file(Path(options.labels_file), options)
+        options = replace(options, labelled=False)
+    total, first_shape = 0, None
+    for path in files:
         with opened(path, options) as source:
             before = total
             for rows in _file_blocks(source, whole):
-                if shape not in (None, shape := _shape(rows)):
-                    raise InputError(f"holds {shape}, unlike the rows before")
+                first_shape = first_shape or _shape(rows)
+                if _shape(rows) != first_shape:
+                    raise InputError(f"holds {_shape(rows)}, but earlier files hold {first_shape}")
                 options = options.expecting(kind_of(rows.features), rows.columns)
                 start, total = total, total + len(rows)
                 if labels is not None:
                     if total > len(labels):
-                        continue
+                        continue  # Count the rest, for the message below.
                     rows = replace(rows, labels=labels[start:total])
                 mine = slice((index - start) % count, None, count)
-                check_values(
-                    rows := rows[mine], range(start - before + 1, total - before + 1)[mine]
-                )
+                rows = rows[mine]
+                check_values(rows, range(start - before + 1, total - before + 1)[mine])
                 yield rows
+    if not total:
+        raise InputError(f"{names_of(files)}: there are no rows")
     if labels is not None and total != len(labels):
         raise InputError(f"{options.labels_file}: {len(labels)} labels for {total} rows of data")
 

@@ -72,7 +72,7 @@ class Rows:
             Labels.join(labels) if labels else None,
             np.concatenate(weights) if weights else None,
             np.concatenate(groups) if groups else None,
-            Strings.join(ids) if ids else None,
+            Strings.join(ids) if len(ids) == len(parts) else None,
             parts[0].columns,
         )
 

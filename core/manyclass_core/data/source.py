@@ -8,7 +8,7 @@ import re
 import shutil
 import sys
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,8 @@ _SIGNATURES: dict[Format, bytes] = {
     "parquet": rb"PAR1\x15",
     "tensors": rb"(?s).{4}\x00{4}\{",
 }
+# Numbers or one word, then INDEX:VALUE.
+_LIBSVM_LINE = re.compile(r"(?m)^(?:[-+\d., \t]*|[^\s,;]+)[ \t](?:qid|\d+):[^\s,;:]+(?:\s|$)")
 
 
 def expand(paths: Paths) -> list[Path]:
@@ -58,7 +60,15 @@ def expand(paths: Paths) -> list[Path]:
         if not found:
             raise InputError(f"{given}: {'holds no files' if matches else 'no such file'}")
         files.extend(found)
+    if not files:
+        raise InputError("no data was given")
     return files
+
+
+def names_of(paths: Sequence[Path]) -> str:
+    """How a message refers to these files."""
+    first = "standard input" if paths[0] == STANDARD_INPUT else str(paths[0])
+    return f"{first} and {len(paths) - 1} more" if len(paths) > 1 else first
 
 
 def _files_in(path: Path) -> list[Path]:
@@ -74,7 +84,7 @@ def _files_in(path: Path) -> list[Path]:
 @contextmanager
 def opened(path: Path, options: ReadOptions) -> Iterator["Source"]:
     """The file, with its name put on every failure to read it. A pipe is spooled to disk first."""
-    with located("standard input" if path == STANDARD_INPUT else path):
+    with located(names_of([path])):
         try:
             if path != STANDARD_INPUT and path.is_file():
                 yield Source(path, options)
@@ -155,9 +165,6 @@ def _text_format(head: str, options: ReadOptions) -> Format:
         cells = re.split(r"[,;\t|]", head.partition("\n")[0].casefold())
         named = {cell.strip(' "') for cell in cells} & {name.casefold() for name in options.columns}
         return "csv" if named and len(cells) > 1 else "fasttext"
-    pairs = re.search(
-        r"(?m)^(?:[^\s,;]+(?:, ?[^\s,;]+)*)?(?:[ \t]+(?:qid|\d+):[^\s,;:]+)+(?:\s|$)", head
-    )
-    if options.kind == "sparse" or pairs:
+    if options.kind == "sparse" or _LIBSVM_LINE.search(head):
         return "libsvm"
     return "fasttext" if options.labels_file and not options.columns else "csv"

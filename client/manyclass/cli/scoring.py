@@ -1,0 +1,148 @@
+"""`evaluate` and `predict`."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
+
+import typer
+
+from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.errors import InputError
+
+if TYPE_CHECKING:
+    from manyclass_core.data.rows import Rows
+    from manyclass_core.model.model import Model
+
+T = TypeVar("T")
+
+commands = typer.Typer()
+
+_RANKED_AT_ONCE = 1 << 21  # rows × k
+_OUTPUT_SUFFIXES = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+RejectRate = Annotated[
+    float | None,
+    typer.Option(metavar="RATE", help="Turn away this share of known rows. [default: as saved]"),
+]
+
+
+@commands.command()
+@with_read_options
+def evaluate(
+    model_path: ModelPath,
+    data: DataPaths,
+    options: ReadOptions,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    at: Annotated[
+        list[int] | None,
+        typer.Option(metavar="K", min=1, help="Precision and recall at K. [default: 1, 3, 5]"),
+    ] = None,
+    reject: RejectRate = None,
+) -> None:
+    """Score a model on labelled rows."""
+    from manyclass_core.evaluation import Evaluation
+
+    model = _load(model_path, reject)
+    evaluation = Evaluation(model, at or (1, 3, 5))
+    for _ in _each_block(evaluation.add, model, data, options, evaluation.depth):
+        pass
+    scores = evaluation.scores()
+    print(json.dumps(scores) if as_json else "\n".join(_in_words(scores)))
+
+
+@commands.command()
+@with_read_options
+def predict(
+    model_path: ModelPath,
+    options: ReadOptions,
+    data: DataPaths = [Path("-")],  # noqa: B006
+    top: Annotated[str, typer.Option(metavar="K|all", help="Classes for each row.")] = "5",
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="[default: standard output]")
+    ] = None,
+    out_format: Annotated[
+        Literal["jsonl", "csv", "parquet"] | None,
+        typer.Option(help="[default: by the suffix of --out, else jsonl]"),
+    ] = None,
+    reject: RejectRate = None,
+) -> None:
+    """Give each row's likeliest classes, in the order of the input."""
+    from manyclass_core.data.read import expand
+    from manyclass_core.predictions import WRITERS, Predictions
+    from manyclass_core.tensor_file import replacing
+
+    if top != "all" and not (top.isdecimal() and int(top) > 0):
+        raise InputError(f"--top must be a number above 0, or all, not {top!r}")
+    model, files = _load(model_path, reject), expand(data)
+    k = len(model.classes) if top == "all" else int(top)
+    options = replace(options, labelled=False, weight=None, group=None)
+    blocks = _each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
+    write = WRITERS[out_format or _OUTPUT_SUFFIXES.get(out.suffix.lower() if out else "", "jsonl")]
+    if out is None or out == Path("-"):
+        write(blocks, sys.stdout.buffer)
+        return
+    if out.exists() and any(file.exists() and out.samefile(file) for file in (model_path, *files)):
+        raise InputError(f"{out} is also an input; choose another file for --out")
+    with replacing(out) as draft, draft.open("wb") as file:
+        write(blocks, file)
+
+
+def _load(path: Path, reject: float | None) -> "Model":
+    from manyclass_core.model.model import Model
+
+    model = Model.load(path)
+    return model if reject is None else model.rejecting(reject)
+
+
+def _each_block(
+    score: Callable[["Rows"], T], model: "Model", data: list[Path], options: ReadOptions, k: int
+) -> Iterator[T]:
+    """Score the data as the model's training rows were read, in blocks that leave room for k."""
+    from manyclass_core.arrays import blocks
+    from manyclass_core.data.checks import located
+    from manyclass_core.data.read import read_blocks
+    from manyclass_core.data.source import names_of
+
+    size = 1 + _RANKED_AT_ONCE // min(k, len(model.classes))
+    for rows in read_blocks(data, options.expecting(model.kind, model.columns)):
+        for block in blocks(len(rows), size):
+            with located(names_of(data)):
+                scored = score(rows[block])
+            yield scored
+
+
+def _in_words(scores: dict[str, Any]) -> Iterator[str]:
+    def line(name: str, value: float | None, form: str = ".4f") -> str:
+        return f"{name:<24}{'-' if value is None else format(value, form):>10}"
+
+    yield line("rows", scores["rows"], ",")
+    yield line("  with unseen labels", scores["unseen_labels"], ",")
+    if scores["unlabelled_rows"]:
+        yield line("rows with no label", scores["unlabelled_rows"], ",")
+    yield line("top-1", scores["top1"])
+    yield line("top-5", scores["top5"])
+    yield line("log-loss", scores["log_loss"])
+    yield line("macro accuracy", scores["macro_accuracy"])
+    yield line("calibration error", scores["calibration_error"])
+    for name in ("precision", "recall"):
+        yield from (line(f"{name} at {k}", value) for k, value in scores[f"{name}_at"].items())
+    if rejection := scores.get("rejection"):
+        yield (
+            "\nAt a reject rate of {rate}, {unseen_caught:,} of {unseen_rows:,} unseen rows are "
+            "caught and {known_turned_away:,} of {known_rows:,} known rows are turned away."
+        ).format(**rejection)
+    if scores["by_frequency"]:
+        yield f"\n{'training rows of class':<24}{'top-1':>10}{'classes':>12}{'rows':>12}"
+    for band in scores["by_frequency"]:
+        least, most = band["min_training_rows"], band["max_training_rows"]
+        span = f"{least:,} or more" if most is None else f"{least} to {most}"
+        yield f"{line(span, band['top1'])}{band['classes']:>12,}{band['rows']:>12,}"
+    if scores["most_confused"]:
+        yield "\nmost confused"
+    for pair in scores["most_confused"]:
+        yield "{rows:>8,}  {label!r} taken for {predicted!r}".format(**pair)
