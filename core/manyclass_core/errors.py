@@ -11,3 +11,33 @@ class InputError(ManyClassError, ValueError):
 
 class TrainingError(ManyClassError):
     """A run ended without a model."""
+
+
+class TokenError(InputError):
+    """The server refused the token, or there was none to give it."""
+
+
+class UnknownRunError(InputError):
+    """The server has no run with this id."""
+
+
+class ServerError(ManyClassError):
+    """The server could not start, or could not do what was asked."""
+
+
+class UnreachableError(ServerError):
+    """The server did not answer. It may be back later."""
+
+
+class TransferError(ServerError):
+    """Arrays arrived cut short or damaged."""
+
+
+class StaleLeaseError(ManyClassError):
+    """The lease has ended, so its work is no longer wanted."""
+
+
+def describe(error: BaseException) -> str:
+    """One line that tells any exception's cause."""
+    text = " ".join(str(error).split())
+    return text if isinstance(error, ManyClassError) else f"{type(error).__name__}: {text}"

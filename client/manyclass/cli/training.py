@@ -1,0 +1,230 @@
+"""The commands that train."""
+
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from manyclass.cli import display
+from manyclass.cli.connection_options import Remote, with_remote
+from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.flags import with_flags
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.errors import InputError
+from manyclass_core.settings import Settings
+
+if TYPE_CHECKING:
+    from manyclass.client import Client
+    from manyclass.run import Run
+    from manyclass_core.status import RunStatus
+
+commands = typer.Typer()
+
+# Below this many bytes, a second worker takes longer to start than it saves.
+_SMALL = 4 << 20
+_INTERRUPTED = 130
+
+Workers = Annotated[
+    int | None, typer.Option(metavar="N", help="Local workers. [default: one a core, up to 8]")
+]
+Shards = Annotated[
+    int | None,
+    typer.Option(
+        metavar="K", help="Parts of the data. [default: one a worker; 8 or more remotely]"
+    ),
+]
+
+
+def _settings(
+    method: Annotated[
+        Literal["auto", "paper"], typer.Option(help="The tuned recipe, or the published one.")
+    ] = "auto",
+    time_limit: Annotated[
+        float | None, typer.Option(metavar="S", help="Finish in about this many seconds.")
+    ] = None,
+    seed: Annotated[int, typer.Option(metavar="N", help="Of all random choices.")] = 0,
+    class_weight: Annotated[
+        Literal["balanced"] | None, typer.Option(help="Weigh all classes equally.")
+    ] = None,
+) -> Settings:
+    return Settings(method=method, seed=seed, time_limit=time_limit, class_weight=class_weight)
+
+
+@commands.command()
+@with_remote
+@with_read_options
+@with_flags(settings=_settings)
+def train(
+    data: DataPaths,
+    options: ReadOptions,
+    settings: Settings,
+    remote: Remote,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="The file to write.")] = None,
+    valid: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="DATA", help="Validation rows. [default: held out of DATA]"),
+    ] = None,
+    valid_labels: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="As --labels, for the validation rows.")
+    ] = None,
+    init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue this model.")] = None,
+    reject: Annotated[
+        float | None,
+        typer.Option(
+            metavar="RATE", help="Turn away unfamiliar rows, and this share of known ones."
+        ),
+    ] = None,
+    workers: Workers = None,
+    threads: Annotated[
+        int | None, typer.Option(metavar="N", help="Of each local worker. [default: its share]")
+    ] = None,
+    shards: Shards = None,
+    on_workers: Annotated[
+        bool, typer.Option("--on-workers", help="DATA names files in the workers' data folders.")
+    ] = False,
+    name: Annotated[str, typer.Option(help="A name to show for the run.")] = "",
+    detach: Annotated[
+        bool, typer.Option("--detach", help="Print the run's id and leave it to the server.")
+    ] = False,
+    json: Annotated[bool, typer.Option("--json", help="Print the run object.")] = False,
+) -> None:
+    """Train a model, on this machine or on a server. Ctrl-C keeps the best so far."""
+    if (on_workers or detach) and not remote.server:
+        raise InputError(f"{'--detach' if detach else '--on-workers'} needs --server")
+    if detach and (out or reject):
+        raise InputError("--detach writes no model: fetch it later with `manyclass download`")
+    if not detach:
+        _check_output(out, [*data, *(valid or ())])
+    if reject is not None and not 0 <= reject < 1:
+        raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
+    if workers is None and not remote.server and (shards == 1 or _is_small(data)):
+        workers = 1
+    with _client(remote, workers, threads) as client:
+        from manyclass.sources import WorkerFiles
+
+        run = client.train(
+            WorkerFiles(*map(str, data)) if on_workers else data,
+            valid=WorkerFiles(*map(str, valid)) if on_workers and valid else valid or None,
+            valid_labels=valid_labels,
+            options=options,
+            shards=shards,
+            init=init,
+            name=name,
+            **vars(settings),
+        )
+        if out is None:
+            print(_as_json(run.status()) if json else run.id)
+            return
+        status = _follow(run, remote)
+        run.download(out)
+    if reject:
+        _set_reject_rate(out, reject)
+    print(_as_json(status) if json else f"{display.summary(status)}\n\nWrote {out}")
+    _exit_if_cancelled(status)
+
+
+@commands.command()
+@with_remote
+def demo(
+    remote: Remote,
+    out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Keep the model.")] = None,
+    workers: Workers = None,
+    shards: Shards = None,
+) -> None:
+    """Train on synthetic data with 20,000 classes. Nothing is downloaded."""
+    if out:
+        _check_output(out, [])
+    with _client(remote, workers, None) as client:
+        from manyclass_core.learning.synthetic import demo_rows
+
+        rows, test = demo_rows()
+        print(f"Training on {len(rows):,} synthetic rows, made up just now.", file=sys.stderr)
+        run = client.train(rows, shards=shards, name="demo")
+        status = _follow(run, remote)
+        model = run.result()
+    assert test.labels is not None
+    right = model.top_k(test.features, 5)[0] == test.labels.names[test.labels.codes.values, None]
+    print(display.summary(status), end="\n\n")
+    print(
+        f"On {len(test):,} synthetic test rows: "
+        f"top-1 {right[:, 0].mean():.1%}, top-5 {right.any(axis=1).mean():.1%}"
+    )
+    if out:
+        model.save(out)
+        print(f"Wrote {out}")
+    _exit_if_cancelled(status)
+
+
+@contextmanager
+def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterator["Client"]:
+    if remote.server:
+        if workers is not None or threads is not None:
+            raise InputError("--workers and --threads are for local runs; a server has its own")
+        with remote.client() as client:
+            yield client
+        return
+    from manyclass.local_cluster import LocalCluster
+
+    with LocalCluster(workers, threads) as cluster:
+        from manyclass.client import Client  # loads while the cluster's processes do
+
+        with Client(cluster) as client:
+            yield client
+
+
+def _follow(run: "Run", remote: Remote) -> "RunStatus":
+    """Show the run until it ends. Ctrl-C ends it early."""
+    try:
+        if remote.server:
+            print(f"Run {run.id} on {remote.server}", file=sys.stderr)
+        with display.progress() as show:
+            for status in run.watch():
+                show(status)
+    except KeyboardInterrupt:
+        print("Stopping. Press Ctrl-C again to discard the best model so far.", file=sys.stderr)
+        if not (status := run.cancel()).has_model:
+            print("The run had no model yet.", file=sys.stderr)
+            _exit_if_cancelled(status)
+    return run.wait()
+
+
+def _exit_if_cancelled(status: "RunStatus") -> None:
+    if status.state == "cancelled":
+        print(f"manyclass: the run was {status.reason}", file=sys.stderr)
+        raise typer.Exit(_INTERRUPTED)
+
+
+def _check_output(out: Path | None, inputs: Sequence[Path]) -> None:
+    """Before the run, whose result would otherwise have nowhere to go."""
+    if out is None:
+        raise InputError("give --out MODEL, the file to write")
+    folder = out.resolve().parent
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {out}: {folder} is not a folder that can be written to")
+    if out.exists() and not out.is_file():
+        raise InputError(f"cannot write {out}: it is not a regular file")
+    if out.resolve() in map(Path.resolve, inputs):
+        raise InputError(f"--out {out} would overwrite the data")
+
+
+def _is_small(paths: Sequence[Path]) -> bool:
+    return all(map(Path.is_file, paths)) and sum(path.stat().st_size for path in paths) < _SMALL
+
+
+def _set_reject_rate(path: Path, rate: float) -> None:
+    from manyclass_core.model.model import Model
+
+    try:
+        Model.load(path).rejecting(rate).save(path)
+    except InputError as error:
+        print(f"manyclass: saved with no reject rate: {error}", file=sys.stderr)
+
+
+def _as_json(record: Any) -> str:
+    from manyclass_core.status import to_json
+
+    return to_json(record)

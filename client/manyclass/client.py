@@ -1,0 +1,168 @@
+"""Submits runs to a server and finds them again."""
+
+import json
+import os
+import tempfile
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, fields
+from itertools import chain
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self, cast
+
+from manyclass import sources
+from manyclass.local_cluster import LocalCluster
+from manyclass.run import Run, parsed
+from manyclass.sources import WorkerFiles, WorkerRows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.rows import Rows
+from manyclass_core.errors import InputError
+from manyclass_core.limits import check_shards
+from manyclass_core.model.model import Model
+from manyclass_core.settings import Settings
+from manyclass_core.status import RunStatus, ServerStatus, WorkerStatus
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import Frames, send_file
+from manyclass_proto.connection import Connection, Endpoint
+from manyclass_proto.conventions import DEFAULT_SHARDS, INBOX
+
+FilePath = str | PathLike[str]
+
+
+class Client:
+    """A connection to a `LocalCluster`, or to a server at "HOST:PORT".
+
+    The address and the token default to MANYCLASS_SERVER and MANYCLASS_TOKEN. `tls` is True to
+    trust the usual authorities, or a certificate file to trust. While waiting for a run, a server
+    that has gone silent is given `patience` seconds to come back.
+    """
+
+    def __init__(
+        self,
+        server: LocalCluster | str | None = None,
+        token: str | None = None,
+        *,
+        tls: bool | FilePath = False,
+        patience: float = 600.0,
+    ) -> None:
+        self._cluster = server if isinstance(server, LocalCluster) else None
+        if isinstance(server, LocalCluster):
+            server, token, patience = server.address, server.token, 0.0
+        if not (address := server or os.getenv("MANYCLASS_SERVER")):
+            raise InputError("no server: give its address, or set MANYCLASS_SERVER")
+        token = (token or os.getenv("MANYCLASS_TOKEN", "")).strip()
+        endpoint = Endpoint(address, token, tls if isinstance(tls, bool) else Path(tls))
+        self._connection = Connection(endpoint)
+        self._patience = patience
+
+    def train(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        weights: Any = None,
+        groups: Any = None,
+        valid: Any = None,
+        valid_labels: FilePath | None = None,
+        options: ReadOptions | None = None,
+        shards: int | None = None,
+        init: Model | FilePath | None = None,
+        name: str = "",
+        first_move: str = "",
+        **settings: Any,
+    ) -> Run:
+        """Submit a run, and return as soon as the server has it.
+
+        `X` is rows (an array, a sparse matrix, a data frame or a list of strings) with labels `y`;
+        or one or more paths, read with `options`; or `WorkerFiles`. `valid` is a pair (X, y),
+        paths or `WorkerFiles`; without it, rows are held out. `init` is a model to continue from.
+        `settings` are the fields of `Settings`, such as `seed`, `method` and `time_limit`.
+        """
+        request = pb.RunRequest(name=name, settings=_as_json(settings), first_move=first_move)
+        options, bundles = options or ReadOptions(), cast(Iterable[Frames], ())
+        if shards is not None:
+            check_shards(shards)
+        with ExitStack() as exits:
+            if isinstance(init, Model):
+                path = Path(exits.enter_context(tempfile.TemporaryDirectory()), "init")
+                init.save(path)
+                init = path
+            if init is not None:
+                model = Model.load(init)
+                options, request.continues = options.expecting(model.kind, model.columns), True
+            if isinstance(X, WorkerFiles):
+                request.search.CopyFrom(sources.search(X, valid, options))
+                request.shard_count = shards or 0
+            elif isinstance(X, WorkerRows):
+                request.shards.extend(sources.held_shards(X, valid))
+            else:
+                train = sources.local_data(X, y, weights, groups, options, bool(self._cluster))
+                options = sources.validation_options(options, train, valid_labels)
+                bundles = self._place(request, train, self._validation(valid, options), shards)
+            frames = chain(
+                [pb.Frame(request=request).SerializeToString()],
+                chain.from_iterable(bundles),
+                () if init is None else send_file(Path(init)),
+            )
+            status = parsed(RunStatus, self._connection.send("Submit", frames))
+        return Run(status.id, self._connection, self._patience)
+
+    def run(self, id: str) -> Run:
+        """Attach to a run, whoever submitted it."""
+        run = Run(id, self._connection, self._patience)
+        run.status()
+        return run
+
+    def runs(self) -> list[RunStatus]:
+        """Newest first."""
+        return [parsed(RunStatus, reply) for reply in self._connection.receive("List", pb.Empty())]
+
+    def workers(self) -> list[WorkerStatus]:
+        return parsed(list[WorkerStatus], self._connection.call("ListWorkers", pb.Empty()))
+
+    def status(self) -> ServerStatus:
+        return parsed(ServerStatus, self._connection.call("Status", pb.Empty()))
+
+    def close(self) -> None:
+        """Runs carry on without the client."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+    def _validation(self, valid: Any, options: ReadOptions) -> sources.Local | None:
+        if valid is None:
+            return None
+        if isinstance(valid, WorkerFiles | WorkerRows):
+            raise InputError("validation rows can stay on the workers only if the training rows do")
+        pair = isinstance(valid, tuple) and len(valid) == 2
+        X, y = valid if pair and not isinstance(valid[0], str | PathLike) else (valid, None)
+        return sources.local_data(X, y, None, None, options, bool(self._cluster))
+
+    def _place(
+        self,
+        request: pb.RunRequest,
+        train: sources.Local,
+        valid: sources.Local | None,
+        shards: int | None,
+    ) -> Iterable[Frames]:
+        """Say in the request where the rows are, and give the bundles that must follow it."""
+        if self._cluster:
+            count, inbox = shards or self._cluster.workers, self._cluster.folder / INBOX
+            request.shards.extend(sources.shards_in_place(train, valid, count, inbox))
+            return ()
+        assert isinstance(train, Rows) and isinstance(valid, Rows | None)
+        request.uploads = shards or max(DEFAULT_SHARDS, self.status().workers)
+        return sources.uploads(train, valid, request.uploads)
+
+
+def _as_json(settings: dict[str, Any]) -> str:
+    known = [member.name for member in fields(Settings)]
+    for name in settings.keys() - set(known):
+        raise InputError(f"there is no setting {name!r}; there are {', '.join(known)}")
+    # NumPy's scalars, such as a seed from a generator, count as Python's.
+    return json.dumps(asdict(Settings(**settings)), default=lambda value: value.item())

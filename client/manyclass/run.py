@@ -1,0 +1,104 @@
+"""A handle on one run. The run lives on the server, and does not need the handle to stay."""
+
+import tempfile
+import time
+from collections.abc import Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TypeVar
+
+from manyclass_core.errors import InputError, TrainingError, UnreachableError
+from manyclass_core.model.model import Model
+from manyclass_core.status import RunStatus, from_json
+from manyclass_core.tensor_file import replacing
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import Bundle
+from manyclass_proto.connection import Connection
+
+T = TypeVar("T")
+
+_RETRY_SECONDS = 0.25
+
+
+def parsed(kind: type[T], reply: bytes) -> T:
+    return from_json(kind, pb.Json.FromString(reply).text)
+
+
+class Run:
+    """From `Client.train` or `Client.run`."""
+
+    def __init__(self, id: str, connection: Connection, patience: float) -> None:
+        self.id = id
+        self._request = pb.RunId(id=id)
+        self._connection = connection
+        self._patience = patience
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    def status(self) -> RunStatus:
+        return parsed(RunStatus, self._connection.call("Get", self._request))
+
+    def watch(self) -> Iterator[RunStatus]:
+        """The run now and as it changes, up to ten times a second; the last one is its end.
+
+        A restart of the server is waited out, for as long as the client's `patience`.
+        """
+        silent_since = None
+        while True:
+            try:
+                for reply in self._connection.receive("Watch", self._request):
+                    silent_since = None
+                    yield (status := parsed(RunStatus, reply))
+                    if status.ended:
+                        return
+            except UnreachableError as error:
+                silent_since = self._bide(error, silent_since)
+
+    def wait(self) -> RunStatus:
+        """The run at its end. If it failed, raises InputError for bad input or TrainingError."""
+        for status in self.watch():
+            if status.state == "failed":
+                raise (
+                    InputError(status.reason) if status.bad_input else TrainingError(status.reason)
+                )
+        return status
+
+    def result(self) -> Model:
+        """Wait for the model. A cancelled run gives the best that it had reached."""
+        self.wait()
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "model.safetensors")
+            self._fetch(path)
+            return Model.load(path)  # It stays mapped once the file is gone.
+
+    def download(self, path: str | PathLike[str]) -> None:
+        """Save an ended run's model, whole or not at all. A failed run may have kept one too."""
+        with replacing(Path(path)) as draft:
+            self._fetch(draft)
+
+    def cancel(self) -> RunStatus:
+        """End the run, keeping the best model so far. A run that has ended stays as it is."""
+        return parsed(RunStatus, self._connection.call("Cancel", self._request))
+
+    def delete(self) -> None:
+        """Remove an ended run and its model from the server."""
+        self._connection.call("Delete", self._request)
+
+    def _fetch(self, path: Path) -> None:
+        silent_since = None
+        while True:
+            try:
+                with path.open("wb") as file:
+                    Bundle(self._connection.receive("Download", self._request)).write_to(file)
+                return
+            except UnreachableError as error:
+                silent_since = self._bide(error, silent_since)
+
+    def _bide(self, error: UnreachableError, silent_since: float | None) -> float:
+        """Pause before trying again, or give up."""
+        silent_since = silent_since or time.monotonic()
+        if time.monotonic() - silent_since >= self._patience or self._connection.closed:
+            raise error
+        time.sleep(_RETRY_SECONDS)
+        return silent_since

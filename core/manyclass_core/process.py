@@ -1,0 +1,52 @@
+"""How a server or worker process fits its machine."""
+
+import gc
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup 2, 1
+
+
+def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
+    """The cores that this process may run on, within its container's CPU quota."""
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with suppress(OSError, ValueError):  # No such controller, or a quota of "max".
+            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
+            if quota > 0:
+                return max(1, min(cores, quota // period))
+    return cores
+
+
+def threads_each(processes: int = 1) -> int:
+    """BLAS threads for each of several processes. A lower limit in the environment stands."""
+    limits = [int(text) for name in _THREAD_VARIABLES if (text := os.getenv(name, "")).isdecimal()]
+    return max(1, min([usable_cpus() // processes, *limits]))
+
+
+def thread_environment(threads: int) -> dict[str, str]:
+    """Limits the BLAS pools that load from now on: NumPy's and SciPy's, which heed no quota."""
+    # Idle OpenBLAS threads spin for 2^28 cycles by default, on cores that other processes need.
+    return dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"OPENBLAS_THREAD_TIMEOUT": "20"}
+
+
+def in_background(function: Callable[..., object], *arguments: object) -> threading.Thread:
+    thread = threading.Thread(target=function, args=arguments, name=function.__name__, daemon=True)
+    thread.start()
+    return thread
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """For a process's first imports, whose objects live on and need never be collected."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -1,0 +1,100 @@
+"""The calling end of the protocol. Every failure comes out as one of the package's errors."""
+
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.message import Message
+
+from manyclass_core.errors import InputError, ServerError, TokenError, UnreachableError
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import Frames
+from manyclass_proto.conventions import CLIENT_OPTIONS, ERROR_CODES
+
+_PATHS = {
+    method.name: f"/{service.full_name}/{method.name}"
+    for service in pb.DESCRIPTOR.services_by_name.values()
+    for method in service.methods
+}
+_ERRORS = {code: kind for kind, code in ERROR_CODES.items()}
+_SILENCES = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.CANCELLED,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A server and the way in. `tls` is True for the usual authorities, or a certificate file."""
+
+    address: str
+    token: str = field(repr=False)
+    tls: bool | Path = False
+
+    def __post_init__(self) -> None:
+        if not self.token:
+            raise TokenError("no token: set MANYCLASS_TOKEN to what `manyclass token` shows")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise TokenError("the token must be printable ASCII")
+        host, _, port = self.address.rpartition(":")
+        if not host or "/" in host or not port.isdecimal():
+            raise InputError(f"the server's address must be HOST:PORT, not {self.address!r}")
+
+
+class Connection:
+    """Methods are named as in the .proto. Replies are serialised messages."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self._address = endpoint.address
+        self._metadata = (("authorization", f"Bearer {endpoint.token}"),)
+        self.closed = False
+        target = f"dns:///{endpoint.address}"
+        if endpoint.tls:
+            roots = None if endpoint.tls is True else endpoint.tls.read_bytes()
+            credentials = grpc.ssl_channel_credentials(roots)
+            self._channel = grpc.secure_channel(target, credentials, CLIENT_OPTIONS)
+        else:
+            self._channel = grpc.insecure_channel(target, CLIENT_OPTIONS)
+
+    def call(self, method: str, request: Message) -> bytes:
+        with self._translating():
+            rpc: Any = self._channel.unary_unary(_PATHS[method])
+            return bytes(rpc(request.SerializeToString(), metadata=self._metadata))
+
+    def send(self, method: str, frames: Frames) -> bytes:
+        with self._translating():
+            rpc: Any = self._channel.stream_unary(_PATHS[method])
+            return bytes(rpc(frames, metadata=self._metadata))
+
+    def receive(self, method: str, request: Message) -> Generator[bytes]:
+        with self._translating():
+            rpc: Any = self._channel.unary_stream(_PATHS[method])
+            replies = rpc(request.SerializeToString(), metadata=self._metadata)
+            try:
+                yield from replies
+            finally:
+                replies.cancel()
+
+    def close(self) -> None:
+        """Calls under way in other threads end with UnreachableError."""
+        self.closed = True
+        self._channel.close()
+
+    @contextmanager
+    def _translating(self) -> Iterator[None]:
+        try:
+            yield
+        except grpc.RpcError as error:
+            code, details = error.code(), error.details()
+            if code in _SILENCES:
+                cause = str(details).rpartition("last error: ")[2]
+                raise UnreachableError(f"no answer from {self._address} ({cause})") from None
+            raise _ERRORS.get(code, ServerError)(details) from None
+        except ValueError:
+            if not self.closed:
+                raise
+            raise UnreachableError(f"the connection to {self._address} is closed") from None

@@ -1,0 +1,266 @@
+"""Carries out the coordinator's actions. The one place where the server's threads meet.
+
+The plan's thread stays inside `collect` for as long as a round is open, and no lease outlives its
+round. So a live lease always sees a board that is standing still.
+"""
+
+import json
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import asdict, dataclass, field, replace
+from itertools import count
+from queue import SimpleQueue
+
+from manyclass_core.engine.plan import State
+from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.errors import InputError, ServerError, StaleLeaseError, TrainingError
+from manyclass_core.status import Communication, Effort, WorkerStatus
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_server import messages as m
+from manyclass_server.config import MAX_WORKERS
+from manyclass_server.coordinator import Coordinator, Timing
+from manyclass_server.job import Job, needs_of
+from manyclass_server.store import Store
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(eq=False)
+class Session:
+    """One worker's stay. A worker that comes back starts a new one."""
+
+    name: str
+    threads: int
+    key: str = field(default_factory=secrets.token_hex)
+    joined: float = field(default_factory=time.time)
+    orders: SimpleQueue[pb.Order | None] = field(default_factory=SimpleQueue)  # None ends it
+    effort: Effort = field(default_factory=Effort)
+    rows_per_second: float | None = None
+
+
+@dataclass(eq=False)
+class Round:
+    job: Job
+    state: State
+    task: Task
+    lease: pb.Lease  # what all of the round's leases share
+    updates: dict[int, Update] = field(default_factory=dict)
+    efforts: dict[str, Effort] = field(default_factory=dict)
+    closed: bool = False
+
+
+class Driver:
+    def __init__(self, store: Store, timing: Timing) -> None:
+        self._store = store
+        self._timing = timing
+        self._coordinator = Coordinator(timing)
+        self._changed = threading.Condition()
+        self._incarnation = secrets.token_hex(8)
+        self._sessions: dict[str, Session] = {}
+        self._round: Round | None = None
+        self._job: Job | None = None
+
+    # For the plan's thread
+
+    def begin(self, job: Job) -> None:
+        with self._changed:
+            self._job = job
+            self._tell(m.RunBegan(tuple((s.name, needs_of(s)) for s in job.request.shards)))
+            for session in self._sessions.values():
+                self._introduce(session)
+
+    def collect(
+        self, job: Job, state: State, task: Task, meanwhile: Callable[[], None]
+    ) -> tuple[list[Update], dict[str, Effort]]:
+        """One round: every shard's update in shard order, and how each worker spent the time."""
+        lease = pb.Lease(
+            stamp=pb.Stamp(run=job.id, incarnation=self._incarnation, round=state.round),
+            task=json.dumps(asdict(task)),
+            seed=state.settings.seed,
+            versions=state.board.versions,
+        )
+        opened = time.monotonic()
+        with self._changed:
+            self._round = current = Round(job, state, task, lease)
+            if job.halt is None:
+                self._tell(m.RoundOpened())
+            while not (current.closed or job.halt):
+                self._changed.wait(0.25)
+                meanwhile()
+            self._round = None
+            if job.halt:
+                raise job.halt
+            efforts = self._with_waits(current.efforts, time.monotonic() - opened)
+        return [current.updates[shard] for shard in range(state.shards)], efforts
+
+    def end(self, job: Job) -> None:
+        with self._changed:
+            self._job = None
+            self._tell(m.RunEnded())
+            for session in self._sessions.values():
+                session.orders.put(pb.Order(ended=job.id))
+
+    # For any thread
+
+    def halt(self, job: Job, cause: Exception) -> None:
+        with self._changed:
+            job.halt = job.halt or cause
+            job.halted.set()
+            if job is self._job:
+                self._tell(m.RunEnded())
+                self._changed.notify_all()
+
+    def tell(self, event: m.Event) -> None:
+        with self._changed:
+            self._tell(event)
+
+    def sessions(self) -> list[Session]:
+        with self._changed:
+            return list(self._sessions.values())
+
+    def session(self, key: str) -> Session:
+        for session in self.sessions():
+            if session.key == key:
+                return session
+        raise StaleLeaseError("the worker's session has ended")
+
+    def workers(self) -> list[WorkerStatus]:
+        with self._changed:
+            return [self._status_of(session) for session in self._sessions.values()]
+
+    # For the threads that serve workers
+
+    def join(self, hello: pb.Hello) -> Session:
+        with self._changed:
+            if len(self._sessions) >= MAX_WORKERS:
+                raise ServerError(f"the server already has its limit of {MAX_WORKERS} workers")
+            wanted = "".join(filter(str.isprintable, hello.name[:100])) or "worker"
+            names = (f"{wanted} ({n})" if n > 1 else wanted for n in count(1))
+            session = Session(next(n for n in names if n not in self._sessions), hello.threads)
+            self._sessions[session.name] = session
+            welcome = pb.Welcome(session=session.key, heartbeat_seconds=self._timing.heartbeat)
+            session.orders.put(pb.Order(welcome=welcome))
+            self._introduce(session)
+            self._tell(m.Joined(session.name, frozenset(hello.reads)))
+            return session
+
+    def leave(self, session: Session) -> None:
+        with self._changed:
+            if self._sessions.get(session.name) is session:
+                self._tell(m.Left(session.name))
+
+    def round_of(self, stamp: pb.Stamp) -> Round:
+        """The open round, if this is the stamp of one of its live leases."""
+        with self._changed:
+            lease = self._coordinator.leases.get(stamp.lease)
+            if self._round is None or lease is None or stamp != self._lease(lease).stamp:
+                raise StaleLeaseError(f"lease {stamp.lease} has ended")
+            return self._round
+
+    def news(self, stamp: pb.Stamp, held: Mapping[str, int]) -> dict[str, Part]:
+        with self._changed:
+            current = self.round_of(stamp)
+            board = current.state.board
+            parts = {name: board.news(name, held.get(name, 0)) for name in current.task.reads}
+        return {name: part for name, part in parts.items() if part is not None}
+
+    def begin_push(self, stamp: pb.Stamp) -> Round:
+        with self._changed:
+            current = self.round_of(stamp)
+            if not self._tell(m.PushBegan(stamp.lease)):
+                raise StaleLeaseError(f"lease {stamp.lease} is already being pushed")
+            return current
+
+    def deliver(self, stamp: pb.Stamp, update: Update, effort: Effort) -> None:
+        with self._changed:
+            current = self.round_of(stamp)
+            worker = self._coordinator.leases[stamp.lease].worker
+            current.updates[stamp.shard] = update
+            current.efforts[worker] = current.efforts.get(worker, Effort()) + effort
+            if effort.rows and effort.compute_seconds > 0:
+                self._sessions[worker].rows_per_second = effort.rows / effort.compute_seconds
+            self._store.count(stamp.run, Communication(pushes=1))
+            self._tell(m.Pushed(stamp.lease))
+
+    def fail(self, failure: pb.Failure, lost: bool = False) -> None:
+        reason = " ".join(failure.reason[:2000].split())
+        with self._changed:
+            current = self.round_of(failure.stamp)
+            if failure.bad_input:
+                self.halt(current.job, InputError(reason))
+            else:
+                self._tell(m.Failed(failure.stamp.lease, reason, lost))
+
+    # With the lock held
+
+    def _tell(self, event: m.Event) -> bool:
+        """Whether the coordinator admitted a push."""
+        actions = self._coordinator.handle(event, time.monotonic())
+        for action in actions:
+            self._carry_out(action)
+        if self._round and not self._round.job.halt:
+            reason = self._coordinator.waiting_for()
+            state = "waiting" if reason else "running"
+            self._store.update(self._round.job.id, state=state, reason=reason or "")
+        return any(isinstance(action, m.Admit) for action in actions)
+
+    def _carry_out(self, action: m.Action) -> None:
+        match action:
+            case m.Grant(lease):
+                self._sessions[lease.worker].orders.put(pb.Order(lease=self._lease(lease)))
+            case m.Revoke(lease):
+                self._sessions[lease.worker].orders.put(pb.Order(revoke=lease.number))
+            case m.Release(worker, shard):
+                self._sessions[worker].orders.put(pb.Order(release=shard))
+            case m.Dismiss(worker):
+                self._sessions.pop(worker).orders.put(None)
+            case m.CloseRound() if self._round:
+                self._round.closed = True
+                self._changed.notify_all()
+            case m.FailRun(reason) if self._job:
+                self._job.halt = self._job.halt or TrainingError(reason)
+                self._changed.notify_all()
+            case m.Note(text):
+                log.info("%s", text)
+                if self._job:
+                    self._store.add_event(self._job.id, text)
+
+    def _lease(self, lease: m.Lease) -> pb.Lease:
+        assert self._round is not None
+        own = pb.Lease(
+            stamp=pb.Stamp(shard=lease.shard, lease=lease.number),
+            shard=self._round.job.request.shards[lease.shard],
+        )
+        own.MergeFrom(self._round.lease)
+        return own
+
+    def _introduce(self, session: Session) -> None:
+        """Ask a worker which of the run's files it has."""
+        if self._job and self._job.request.HasField("search"):
+            session.orders.put(pb.Order(search=self._job.request.search))
+
+    def _with_waits(self, efforts: Mapping[str, Effort], seconds: float) -> dict[str, Effort]:
+        complete = {}
+        for name in sorted({*efforts, *self._sessions}):
+            effort = efforts.get(name, Effort())
+            idle = max(0.0, seconds - effort.compute_seconds - effort.transfer_seconds)
+            complete[name] = replace(effort, wait_seconds=idle)
+            if name in self._sessions:
+                self._sessions[name].effort += complete[name]
+        return complete
+
+    def _status_of(self, session: Session) -> WorkerStatus:
+        name, coordinator = session.name, self._coordinator
+        working = any(lease.worker == name for lease in coordinator.leases.values())
+        return WorkerStatus(
+            name,
+            "stuck" if coordinator.members[name].stuck else "working" if working else "idle",
+            session.joined,
+            session.threads,
+            [shard for shard, seat in enumerate(coordinator.seats) if seat.holder == name],
+            session.rows_per_second,
+            session.effort,
+        )

@@ -1,0 +1,37 @@
+"""All that can be read of a server, for gRPC and the web alike. Safe from any thread."""
+
+import time
+from functools import cache
+
+from manyclass_core.status import ServerStatus, WorkerStatus
+from manyclass_server.driver import Driver
+from manyclass_server.store import Store
+
+
+class Monitor:
+    """Runs, with their rounds, events and model files, are read from `store`."""
+
+    def __init__(self, store: Store, driver: Driver) -> None:
+        self.store = store
+        self._driver = driver
+        self._started = time.time()
+
+    def status(self) -> ServerStatus:
+        runs = self.store.unended()
+        return ServerStatus(
+            version=_version(),
+            started=self._started,
+            workers=len(self._driver.sessions()),
+            run=next((run.id for run in runs if run.state != "queued"), None),
+            queued=sum(run.state == "queued" for run in runs),
+        )
+
+    def workers(self) -> list[WorkerStatus]:
+        return self._driver.workers()
+
+
+@cache
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("manyclass")

@@ -1,0 +1,243 @@
+"""Takes runs from the queue, one at a time, and plays each one's plan to its end."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
+from copy import deepcopy
+from dataclasses import fields
+from functools import partial
+
+from manyclass_core.engine.plan import State, play
+from manyclass_core.engine.task import Task
+from manyclass_core.errors import InputError, ManyClassError, TrainingError, describe
+from manyclass_core.process import in_background
+from manyclass_core.status import Communication, Effort, RoundRecord, RunStatus
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_server.checkpoint import Checkpoint
+from manyclass_server.driver import Driver
+from manyclass_server.job import Cancelled, Job, Suspended
+from manyclass_server.store import Store
+
+log = logging.getLogger(__name__)
+
+
+class Runner:
+    def __init__(self, store: Store, driver: Driver, durable: bool) -> None:
+        self._store = store
+        self._driver = driver
+        self._durable = durable
+        self._changed = threading.Condition()
+        self._stopping = False
+        # The first is the one under way.
+        self._queue = [
+            Job(run.id, pb.RunRequest.FromString(store.request(run.id)), store.folder(run.id))
+            for run in store.unended()
+        ]
+        self._thread = in_background(self._work_through_queue)
+
+    def submit(self, job: Job, status: RunStatus) -> None:
+        with self._changed:
+            self._store.add(status, job.request.SerializeToString(), job.folder)
+            job.folder = self._store.folder(job.id)
+            self._queue.append(job)
+            self._explain_queue()
+            self._changed.notify()
+
+    def cancel(self, run: str) -> None:
+        with self._changed:
+            for job in [job for job in self._queue if job.id == run]:
+                if job is self._queue[0]:
+                    self._driver.halt(job, Cancelled())
+                else:
+                    self._queue.remove(job)
+                    self._store.end(
+                        run, job.spent, state="cancelled", reason="cancelled in the queue"
+                    )
+                    self._explain_queue()
+
+    def stop(self, patience: float) -> None:
+        with self._changed:
+            self._stopping = True
+            for job in self._queue[:1]:
+                self._driver.halt(job, Suspended())
+            self._changed.notify()
+        self._thread.join(patience)
+
+    def _work_through_queue(self) -> None:
+        while job := self._next():
+            with suppress(Suspended):
+                _Playing(job, self._store, self._driver, self._durable).play_to_end()
+            with self._changed:
+                self._queue.remove(job)
+                self._explain_queue()
+            del job  # or an idle server would hold its last run's arrays
+
+    def _next(self) -> Job | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._queue or self._stopping)
+            return None if self._stopping else self._queue[0]
+
+    def _explain_queue(self) -> None:
+        for ahead, job in enumerate(self._queue[1:], 1):
+            self._store.update(job.id, reason=f"behind {ahead} other run{'s' * (ahead > 1)}")
+
+
+class _Playing:
+    """One run, from its start or its checkpoint."""
+
+    def __init__(self, job: Job, store: Store, driver: Driver, durable: bool) -> None:
+        self._job = job
+        self._store = store
+        self._driver = driver
+        self._durable = durable
+        self._checkpoint = Checkpoint(job.checkpoint, job.id)
+        self._writer = ThreadPoolExecutor(1, "checkpoint")
+        self._writing: Future[None] | None = None
+        self._started = 0.0
+
+    def play_to_end(self) -> None:
+        job = self._job
+        self._store.update(job.id, state="running", reason="")
+        log.info("run %s started", job.id)
+        try:
+            state = job.state or self._resume()
+            cause = self._play(state)
+            if state.best is not None:
+                path = job.folder / "model.safetensors"
+                self._insist(partial(state.best.save, path))
+        except Suspended:
+            raise
+        except Exception as error:
+            # The checkpoint is damaged, or is all that there is. Either way it stays.
+            self._store.end(job.id, [], state="failed", reason=describe(error))
+            log.error("run %s failed: %s", job.id, describe(error))
+        else:
+            self._end(state, cause)
+
+    def _resume(self) -> State:
+        state = self._checkpoint.read()
+        self._show(state)
+        self._store.add_event(
+            self._job.id, f"the server restarted; resuming at round {state.round}"
+        )
+        return state
+
+    def _play(self, state: State) -> Exception | None:
+        """What stopped the plan short of its end, if anything did."""
+        self._started = time.monotonic() - state.seconds
+        self._driver.begin(self._job)
+        try:
+            with self._writer:
+                self._rounds(state)
+        except Suspended:
+            raise
+        except Exception as error:
+            if not isinstance(error, ManyClassError | Cancelled):
+                log.exception("run %s failed", self._job.id)
+            # Its traceback would tie the run's arrays into a cycle.
+            return error.with_traceback(None)
+        finally:
+            self._driver.end(self._job)
+        return None
+
+    def _rounds(self, state: State) -> None:
+        job, plan = self._job, play(state, self._settled)
+        task = next(plan, None)
+        while task is not None:
+            self._show(state)
+            before = self._store.run(job.id)
+            updates, efforts = self._driver.collect(job, state, task, partial(self._clock, state))
+            self._clock(state)
+            try:
+                following = plan.send(updates)
+            except StopIteration:
+                following = None
+            del updates
+            self._record(state, task, before, efforts)
+            task = following
+        if state.best is None:
+            raise TrainingError("the plan ended without a model")
+
+    def _end(self, state: State, cause: Exception | None) -> None:
+        job = self._job
+        if cause is None:
+            outcome, reason = "succeeded", ""
+        elif isinstance(cause, Cancelled):
+            outcome, reason = "cancelled", f"cancelled in round {state.round + 1}"
+        else:
+            outcome, reason = "failed", describe(cause)
+        self._show(state)
+        self._store.end(
+            job.id,
+            job.spent,
+            state=outcome,
+            reason=reason,
+            bad_input=isinstance(cause, InputError),
+            has_model=state.best is not None,
+            **({"fraction": 1.0} if cause is None else {}),
+        )
+        log.info("run %s %s", job.id, f"{outcome}: {reason}" if reason else outcome)
+
+    def _settled(self, state: State) -> None:
+        """Write a checkpoint while the next round is under way."""
+        if not self._durable or state.next_move is None:
+            return
+        write = partial(self._checkpoint.write, self._checkpoint.snapshot(state))
+        try:
+            if self._writing:
+                self._writing.result()
+            self._writing = self._writer.submit(write)
+        except OSError:
+            self._writing = None
+            self._insist(write)
+
+    def _insist(self, write: Callable[[], None]) -> None:
+        """On a standing server a full disk makes the run wait, since room can be made."""
+        while True:
+            try:
+                return write()
+            except OSError as error:
+                if isinstance(self._job.halt, Suspended):
+                    raise self._job.halt from error
+                if self._job.halt or not self._durable:
+                    raise
+                reason = f"waiting until the server can write to its disk ({error})"
+                self._store.update(self._job.id, state="waiting", reason=reason)
+                self._job.halted.wait(1)
+
+    def _clock(self, state: State) -> None:
+        state.seconds = time.monotonic() - self._started
+        self._store.update(self._job.id, seconds=state.seconds)
+
+    def _show(self, state: State) -> None:
+        progress = deepcopy(state.progress)
+        values = {member.name: getattr(progress, member.name) for member in fields(progress)}
+        self._store.update(self._job.id, round=state.round, **values)
+
+    def _record(
+        self, state: State, task: Task, before: RunStatus, efforts: dict[str, Effort]
+    ) -> None:
+        run = self._job.id
+        self._clock(state)
+        self._show(state)
+        self._store.count(run, Communication(rounds=1))
+        after = self._store.run(run)
+        record = RoundRecord(
+            round=before.round + 1,
+            task=task.kind,
+            seconds=after.seconds,
+            phase=before.phase,
+            stage=before.stage,
+            local_steps=before.local_steps,
+            step_size=before.step_size,
+            train_loss=after.train_loss,
+            valid_loss=after.valid_loss,
+            valid_top1=after.valid_top1,
+            steps=after.steps,
+            communication=after.communication,
+            workers=efforts,
+        )
+        self._store.add_round(run, record)

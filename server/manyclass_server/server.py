@@ -1,0 +1,99 @@
+"""Puts a server together."""
+
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from functools import partial
+from typing import TYPE_CHECKING, Self
+
+import grpc
+from grpc_health.v1 import health, health_pb2_grpc
+
+from manyclass_core.errors import ServerError
+from manyclass_core.process import in_background
+from manyclass_proto.conventions import SERVER_OPTIONS
+from manyclass_server import messages as m
+from manyclass_server.config import MAX_WORKERS, Config
+from manyclass_server.driver import Driver
+from manyclass_server.monitor import Monitor
+from manyclass_server.rpc import add_service
+from manyclass_server.run_service import RunService
+from manyclass_server.runner import Runner
+from manyclass_server.search import Searches
+from manyclass_server.store import Store
+from manyclass_server.web.listener import WebListener
+from manyclass_server.worker_service import WorkerService
+
+if TYPE_CHECKING:
+    from fastapi import FastAPI
+
+# An open call holds a thread, and a worker has up to four. Threads start only as they are needed.
+_THREADS = 5 * MAX_WORKERS
+_STOPPING_SECONDS = 5
+
+
+class Server:
+    """Serves from the moment that it is made until it is closed."""
+
+    def __init__(self, config: Config) -> None:
+        with ExitStack() as self._exits:
+            store = Store(config.state, durable=not config.embedded)
+            self._exits.callback(store.close)
+            driver = Driver(store, config.timing)
+            self.monitor = Monitor(store, driver)
+
+            pool = self._exits.enter_context(ThreadPoolExecutor(_THREADS, "call"))
+            server = grpc.server(pool, options=SERVER_OPTIONS)
+            self.address = f"{config.grpc.rpartition(':')[0]}:{_bind(server, config)}"
+            self._exits.callback(lambda: server.stop(None).wait())
+            web = WebListener(config.http, config.access, partial(_web_app, self.monitor, config))
+            self._exits.callback(web.close)
+            self.url = web.url
+
+            runner = Runner(store, driver, durable=not config.embedded)
+            self._exits.callback(runner.stop, _STOPPING_SECONDS)
+            searches = Searches(driver, rejoining=3 * config.timing.heartbeat)
+            runs = RunService(config, self.monitor, runner, searches)
+            add_service(server, "Runs", runs, config.access)
+            add_service(server, "Workers", WorkerService(store, driver, searches), config.access)
+            health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), server)
+            server.start()
+
+            closing = threading.Event()
+            self._exits.callback(closing.set)
+            in_background(_keep_time, driver, config.timing.heartbeat, closing)
+            self._exits = self._exits.pop_all()
+
+    def close(self) -> None:
+        """A run under way is left to resume from its checkpoint."""
+        self._exits.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *details: object) -> None:
+        self.close()
+
+
+def _bind(server: grpc.Server, config: Config) -> int:
+    access = config.access
+    # gRPC does not say why it cannot bind, and settles for some of a name's addresses.
+    access.listen(config.grpc).close()
+    try:
+        if access.tls_cert and access.tls_key:
+            pair = access.tls_key.read_bytes(), access.tls_cert.read_bytes()
+            return server.add_secure_port(config.grpc, grpc.ssl_server_credentials([pair]))
+        return server.add_insecure_port(config.grpc)
+    except RuntimeError:
+        raise ServerError(f"cannot listen on {config.grpc}") from None
+
+
+def _web_app(monitor: Monitor, config: Config) -> "FastAPI":
+    from manyclass_server.web.app import create_app
+
+    return create_app(monitor, config)
+
+
+def _keep_time(driver: Driver, seconds: float, closing: threading.Event) -> None:
+    while not closing.wait(seconds):
+        driver.tell(m.TimePassed())

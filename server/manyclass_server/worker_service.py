@@ -1,0 +1,92 @@
+"""The calls that workers make."""
+
+import time
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
+
+import grpc
+
+from manyclass_core.engine.task import whole
+from manyclass_core.errors import StaleLeaseError, TransferError, describe
+from manyclass_core.status import Communication, Effort
+from manyclass_core.tensor_file import load_tensors
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import Frames, next_frame, send
+from manyclass_server import messages as m
+from manyclass_server.driver import Driver
+from manyclass_server.search import Searches
+from manyclass_server.store import Store
+from manyclass_server.updates import receive_update
+
+Context = grpc.ServicerContext
+
+_FRAMING = 14  # bytes around each message: 5 of gRPC and 9 of HTTP/2
+
+
+class WorkerService:
+    def __init__(self, store: Store, driver: Driver, searches: Searches) -> None:
+        self._store = store
+        self._driver = driver
+        self._searches = searches
+
+    def join(self, hello: pb.Hello, context: Context) -> Iterator[pb.Order]:
+        session = self._driver.join(hello)
+        # The callback's thread serves every call, so it only wakes this one.
+        if not context.add_callback(lambda: session.orders.put(None)):
+            session.orders.put(None)
+        try:
+            while order := session.orders.get():
+                traffic = Communication(bytes_down=order.ByteSize() + _FRAMING)
+                self._store.count(order.lease.stamp.run, traffic)
+                yield order
+        finally:
+            self._driver.leave(session)
+
+    def heartbeat(self, beat: pb.Beat, context: Context) -> None:
+        self._driver.tell(m.Heard(self._driver.session(beat.session).name, beat.progress))
+
+    def offer(self, found: pb.Found, context: Context) -> None:
+        session = self._driver.session(found.session)
+        digests = frozenset(file.digest for file in (*found.train, *found.valid))
+        self._driver.tell(m.Offered(session.name, digests))
+        self._searches.answer(session, found)
+
+    def fetch(self, stamp: pb.Stamp, context: Context) -> Frames:
+        arrays, _ = load_tensors(self._driver.round_of(stamp).job.upload(stamp.shard))
+        return self._counted(send(whole(arrays)), stamp, "bytes_down", "bytes_of_rows")
+
+    def pull(self, request: pb.PullRequest, context: Context) -> Frames:
+        parts = self._driver.news(request.stamp, request.held)
+        self._store.count(request.stamp.run, Communication(pulls=1))
+        return self._counted(send(parts, gather=True), request.stamp, "bytes_down")
+
+    def push(self, frames: Frames, context: Context) -> None:
+        report = next_frame(frames, "report").report
+        stamp, began = report.stamp, time.monotonic()
+        current = self._driver.begin_push(stamp)
+        try:
+            with closing(self._counted(frames, stamp, "bytes_up")) as counted:
+                update = receive_update(
+                    counted, current.task, current.state.shards, self._store.scratch
+                )
+        except Exception as error:
+            gone = isinstance(error, grpc.RpcError)
+            cause = "the transfer was cut short" if gone else describe(error)
+            failure = pb.Failure(stamp=stamp, reason=f"its update was rejected: {cause}")
+            with suppress(StaleLeaseError):
+                self._driver.fail(failure, lost=gone or isinstance(error, TransferError))
+            raise
+        transfer = report.transfer_seconds + time.monotonic() - began
+        self._driver.deliver(stamp, update, Effort(report.rows, report.compute_seconds, transfer))
+
+    def fail(self, failure: pb.Failure, context: Context) -> None:
+        self._driver.fail(failure)
+
+    def _counted(self, frames: Frames, stamp: pb.Stamp, *counters: str) -> Generator[bytes]:
+        size = 0
+        try:
+            for frame in frames:
+                size += len(frame) + _FRAMING
+                yield frame
+        finally:
+            self._store.count(stamp.run, Communication(**dict.fromkeys(counters, size)))

@@ -1,0 +1,38 @@
+"""A worker's copy of the server's arrays."""
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from manyclass_core.arrays import Array, Arrays
+from manyclass_proto.bundles import Bundle, Frames
+
+
+class Replica:
+    """Of one run on one incarnation of the server, outside which versions mean nothing."""
+
+    def __init__(self, incarnation: str) -> None:
+        self.incarnation = incarnation
+        self._held: dict[str, tuple[int, Array]] = {}
+
+    def stale(self, names: Sequence[str], versions: Mapping[str, int]) -> dict[str, int] | None:
+        """None if these arrays are up to date, else the versions held. Dropped arrays go."""
+        self._held = {name: held for name, held in self._held.items() if name in versions}
+        held = {name: self._held[name][0] for name in names if name in self._held}
+        return None if all(held.get(name) == versions[name] for name in names) else held
+
+    def catch_up(self, frames: Frames, versions: Mapping[str, int]) -> None:
+        bundle = Bundle(frames)
+        for header in bundle.headers:
+            if not header.partial:
+                self._held.pop(header.name, None)  # which makes room for what replaces it
+        for name, part in bundle.read().items():
+            array = part.values
+            if part.rows is not None:
+                _, array = self._held[name]
+                array[part.rows] = part.values
+            self._held[name] = versions[name], array
+
+    def arrays(self, names: Sequence[str]) -> Arrays:
+        return {name: self._held[name][1] for name in names}
+
+    def versions(self) -> dict[str, Hashable]:
+        return {name: (self.incarnation, version) for name, (version, _) in self._held.items()}
