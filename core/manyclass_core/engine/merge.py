@@ -73,7 +73,8 @@ def _gather(
             raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
         for block in _row_blocks(part.values):
             values = _matrix(part.values[block].astype(np.float32))
-            _add_rows(_matrix(sums), energy, rows[block], values, np.float32(weight))
+            add_rows(_matrix(sums), rows[block], values, np.full(len(values), weight, np.float32))
+            energy[rows[block]] += weight**2 * np.einsum("ij,ij->i", values, values)
     return sums, energy
 
 
@@ -86,14 +87,12 @@ def _matrix(array: Array) -> Array:
 
 
 @kernel
-def _add_rows(sums: Array, energy: Array, rows: Array, values: Array, weight: np.float32) -> None:
+def add_rows(table: Array, rows: Array, values: Array, weights: Array) -> None:
+    """table[rows] += weights × values, where a row may be named more than once."""
     for i in range(len(rows)):
-        row, squares = sums[rows[i]], np.float32(0)
+        row, weight = table[rows[i]], weights[i]
         for j in range(len(row)):
-            value = weight * values[i, j]
-            row[j] += value
-            squares += value * value
-        energy[rows[i]] += squares
+            row[j] += weight * values[i, j]
 
 
 @kernel

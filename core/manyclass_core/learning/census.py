@@ -7,6 +7,7 @@ import numpy as np
 
 from manyclass_core.arrays import Array, prefixed, under
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays, positions, union
+from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Kind, Rows, kind_of
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
@@ -14,9 +15,7 @@ from manyclass_core.engine.task import Task, Update, values_of, whole
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
 from manyclass_core.learning.split import Examples, labels_of, own_fingerprints
-
-MAX_CLASSES = 50_000_000
-MAX_WIDTH = 16_384
+from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
 
 T = TypeVar("T")
 
@@ -36,9 +35,11 @@ def take_census(state: State) -> Rounds[Kind]:
         name_of(count_rows),
         returns={"facts": (5,)},
         may_return={
-            **dict.fromkeys(("counts", "mass", "anchors", "names.integers"), per_class),
-            "names.starts": per_class,
+            **dict.fromkeys(("counts", "mass", "anchors"), per_class),
+            **dict.fromkeys(("names.integers", "names.starts"), per_class),
             "names.values": (2**32,),
+            "columns.starts": (MAX_WIDTH + 1,),
+            "columns.values": (2**24,),
             "lowest": (_LOWEST,),
         },
     )
@@ -49,9 +50,12 @@ def take_census(state: State) -> Rounds[Kind]:
     kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
     width = int(_agree("widths", widths[rows > 0].tolist()))
 
+    named = [Strings.from_arrays(under("columns", shard)).tolist() for shard in shards]
+    state.notes["columns"] = list(_agree("columns", [tuple(own) for own in named if own] or [()]))
+
     names = [names_from_arrays(under("names", shard)) for shard in shards]
     classes = union(names if state.init is None else [*names, state.init.classes])
-    _check_size(len(classes), width)
+    check_size(len(classes), width)
     if len(classes) == 1:
         raise InputError(f"every row has the label {str(classes[0])!r}; two classes are needed")
     counts, mass = np.zeros((2, len(classes)))
@@ -62,7 +66,7 @@ def take_census(state: State) -> Rounds[Kind]:
         mass[at] += shard["mass"]
         anchors[at] = np.maximum(anchors[at], shard["anchors"])
 
-    wanted = int(np.clip(2**28 // len(classes), 1000, 5000))
+    wanted = int(np.clip(2**28 // len(classes), 1000, 4000))
     if given.any():
         threshold = int(2**32 * min(1, 2 * wanted / given.sum()))
     else:
@@ -90,16 +94,6 @@ def _agree(what: str, values: Sequence[T]) -> T:
     return found[0]
 
 
-def _check_size(classes: int, width: int) -> None:
-    if classes > MAX_CLASSES:
-        raise InputError(f"there are {classes:,} classes; the limit is {MAX_CLASSES:,}")
-    if width > MAX_WIDTH:
-        raise InputError(
-            f"rows have {width:,} features; the limit for dense rows is {MAX_WIDTH:,}, "
-            "so reduce them or give them as sparse rows"
-        )
-
-
 @worker_half
 def count_rows(work: Work) -> Update:
     rows, valid = work.shard.rows, work.shard.valid
@@ -118,7 +112,7 @@ def count_rows(work: Work) -> Update:
     np.maximum.at(anchors, found.codes, hashes[found.rows])
     used, labelled = counts > 0, np.bincount(found.rows, minlength=len(rows)) > 0
     kind, width = _form(rows)
-    _check_size(int(used.sum()), width)
+    check_size(int(used.sum()), width)
     facts = [_KINDS.index(kind), width, labelled.sum(), (~labelled).sum(), len(valid or ())]
     return whole(
         {
@@ -127,6 +121,7 @@ def count_rows(work: Work) -> Update:
             "mass": np.bincount(found.codes, found.weights, len(names))[used],
             "anchors": anchors[used],
             "lowest": np.sort(hashes[labelled])[:_LOWEST],
+            **prefixed("columns", Strings.of(rows.columns).to_arrays()),
             **prefixed("names", names_to_arrays(names[used])),
         }
     )

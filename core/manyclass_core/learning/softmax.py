@@ -81,7 +81,7 @@ def softmax_gradient(
 def adagrad(
     table: Array, accumulators: Array, rows: Array, gradient: Array, step_size: float
 ) -> None:
-    """Move distinct rows of a table, each scaled by one running sum of its mean squared gradient."""
+    """Move distinct rows of a table. Each has one running sum of its mean squared gradient."""
     for i in range(len(rows)):
         row, slope, squares = table[rows[i]], gradient[i], np.float32(0)
         for j in range(len(slope)):

@@ -1,0 +1,77 @@
+"""Fits the coordinates that training works in. The leading m of them are the projection."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.learning.dense.survey import ClassSums
+
+# The within-class covariance is shrunk by at least this share of its mean eigenvalue.
+_SHRINK = 0.1
+# The mean of a class of this many rows counts half when choosing directions: less is mostly noise.
+_TRUSTED_ROWS = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    matrix: Array  # from standardised rows to coordinates, float32
+    variances: Array  # of each coordinate
+    precisions: Array  # 1 / its shrunk within-class variance
+    shrinkage: Array  # within-class over between-class variance, the rows that a prior is worth
+
+
+def fit_basis(classes: ClassSums, scatter: Array, scale: Array, projected_width: int) -> Basis:
+    """Whiten within classes, rotate between-class variance onto the axes, then stretch them.
+
+    Stretching by the fourth root of that variance makes steps larger where classes differ more.
+    """
+    rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
+    spread = np.sqrt(scatter.diagonal() / mass)
+    unit = np.divide(1, spread, out=np.zeros_like(spread), where=_alive(spread / scale))
+    to_unit = np.outer(unit, unit) / mass
+    trust = classes.counts / (classes.counts + _TRUSTED_ROWS)
+    between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
+    trusted = _scatter_of_means(classes, trust) * to_unit
+    spare_rows = rows - len(classes.counts)
+    within = (scatter * to_unit - between) * (rows / spare_rows if spare_rows else 0)
+
+    width = len(scatter)
+    # The floor stands in where classes have no spread to measure, and covers float32 rounding.
+    level = max(within.trace() / max(1, np.count_nonzero(unit)), 1e-3)
+    ridge = level * (_SHRINK + width / (spare_rows + 1))
+    whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(width))).T
+    strengths, rotation = np.linalg.eigh(whitening.T @ trusted @ whitening)
+    strengths, axes = np.maximum(strengths[::-1], 0), whitening @ rotation[:, ::-1]
+
+    noise = np.maximum(1 - ridge * (axes * axes).sum(axis=0), 0)  # within-class variance
+    apart = ((between @ axes) * axes).sum(axis=0)
+    signal = apart - noise * (len(classes.counts) - 1) / rows
+    variances = apart + noise * spare_rows / rows
+    # With few classes most strengths are 0, yet a softmax may still find a use for those axes.
+    stretch = (strengths + 0.1 * strengths.mean() + 1e-12) ** 0.25
+    stretch /= np.sqrt(max(np.mean((variances * stretch**2)[:projected_width]), 1e-12))
+    return Basis(
+        matrix=(unit[:, None] * axes * stretch).astype(np.float32),
+        variances=(variances * stretch**2).astype(np.float32),
+        precisions=stretch**-2.0,
+        shrinkage=noise / np.maximum(signal, 1e-6),
+    )
+
+
+def _alive(spread: Array) -> Array:
+    """Not constant, and not a dead unit's rounding dust, which scaling would turn into a signal."""
+    varying = spread[spread > 0]
+    alive: Array = spread > 1e-12 * (np.median(varying) if len(varying) else 0)
+    return alive
+
+
+def _scatter_of_means(classes: ClassSums, shares: Array) -> Array:
+    """Σ_j mass_j (share_j mean_j)(share_j mean_j)ᵀ."""
+    width = classes.sums.shape[1]
+    factors = (shares / np.sqrt(classes.mass)).astype(np.float32)
+    scatter = np.zeros((width, width))
+    for block in blocks(len(factors), 8192):
+        scaled = classes.sums[block] * factors[block, None]
+        scatter += scaled.T @ scaled
+    return scatter

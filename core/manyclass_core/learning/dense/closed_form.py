@@ -1,0 +1,94 @@
+"""Builds the closed-form model and fits its few settings to the validation rows."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.learning.calibration import Knob, calibrate
+from manyclass_core.learning.dense.basis import Basis
+from manyclass_core.learning.dense.discriminant import Discriminant
+from manyclass_core.learning.dense.judging import scout, sketch_of, validate
+from manyclass_core.learning.dense.survey import ClassSums
+from manyclass_core.learning.validation import RIVALS, Outcome
+
+# Gaussian classes would have 1. Real ones have heavier tails, and take from 0.03 to 0.3.
+_FIRST_SCALE = 0.2
+_BAND_EDGES = (16, 64, 128, 256)
+
+
+def put_closed_form(state: State, classes: ClassSums, basis: Basis) -> None:
+    """The class sums are overwritten: at a million classes they are the largest array there is."""
+    rule = Discriminant(_FIRST_SCALE * basis.precisions, basis.shrinkage, prior=1.0)
+    weights = classes.sums
+    for block in blocks(len(weights), 2048):
+        means = (weights[block] / classes.mass[block, None]) @ basis.matrix
+        weights[block] = rule.weights(means, classes.counts[block])
+    state.board.put_all({"weights": weights, "bias": rule.bias(weights, classes.mass)})
+    state.notes["enrolment"] = rule.to_json()
+
+
+def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Outcome, ...]]:
+    """Fit the scale of each band of coordinates, and the prior's weight.
+
+    Returns the outcome of the whole model and of its projected part, or none without validation.
+    """
+    classes, width = state.board["weights"].shape
+    inner = {edge for edge in _BAND_EDGES if edge < min(width, classes)}
+    edges = sorted({0, *inner, projected_width, width})
+    sketch = None
+    if (first := (yield from scout(state, edges))) is not None:
+        outcome, biases = _rescale(state, first, edges, finely=False)
+        sketch = sketch_of(outcome, edges, biases)
+    for _ in range(2):
+        if (first := (yield from validate(state, edges, sketch=sketch))) is None:
+            return ()
+        outcome, biases = _rescale(state, first, edges, finely=True)
+        # Rivals drawn under a model that was far off say too little about the new one.
+        if classes <= RIVALS or first.loss - outcome.loss < 0.5:
+            break
+        sketch = None
+    leading = edges.index(projected_width)
+    return outcome, outcome.of_bands(leading, biases[leading - 1])
+
+
+def put_first_iterate(state: State, projected: Outcome, width: int) -> float:
+    """Put the model that the stages start from on the board, and return its validation loss.
+
+    A class's mean holds its own rows, so the closed form looks better on them than it is and
+    steps fail to correct it. The less of the labels it explains, the less of it is kept.
+    """
+    board, contests = state.board, projected.contests
+    prior = np.log(board["train.mass"] / board["train.mass"].sum())
+    blind = float(np.average(-prior[contests.classes[:, 0]], weights=contests.weights))
+    share = max(0, 1 - projected.loss / blind) if state.settings.closed_form else 0
+    bias = share * projected.bias + (1 - share) * prior
+    weights = share * board["weights"][:, :width]
+    board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
+    return share * projected.loss + (1 - share) * blind  # or less, since the loss is convex
+
+
+def _rescale(
+    state: State, outcome: Outcome, edges: list[int], finely: bool
+) -> tuple[Outcome, list[Array]]:
+    """Also returns the bias that goes with the first band, the first two, and so on."""
+    rule, weights = Discriminant.from_json(state.notes["enrolment"]), state.board["weights"]
+    penalties = np.array([rule.penalty(weights, slice(*band)) for band in pairwise(edges)])
+    log_mass, every = np.log(state.board["train.mass"]), range(len(penalties))
+
+    # The scale may be tenfold off, so it is fitted before the corrections that are relative to it.
+    fitted = calibrate(outcome, [Knob(3, every, offset=penalties.sum(axis=0))])
+    scales, prior = fitted.gains[0], rule.prior
+    if finely:
+        by_band = [Knob(0.3, [band], offset=scales[band] * penalties[band]) for band in every]
+        together = Knob(1, every, offset=scales @ penalties)
+        fitted = calibrate(fitted.outcome, [Knob(0.3, offset=log_mass), together, *by_band])
+        scales, prior = scales * fitted.gains[0], prior + float(fitted.turns[0])
+
+    gains = np.repeat(scales, np.diff(edges))
+    biases = list(np.cumsum(penalties * scales[:, None], axis=0) + prior * log_mass)
+    state.board.put_all({"weights": weights * gains, "bias": biases[-1]})
+    state.notes["enrolment"] = replace(rule, gains=rule.gains * gains, prior=prior).to_json()
+    return Outcome(fitted.outcome.contests, biases[-1]), biases

@@ -1,0 +1,107 @@
+"""Validates and calibrates the dense model that is on the board."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from manyclass_core.arrays import Array
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Task, Update
+from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.learning.calibration import Knob, calibrate
+from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.split import split_reads
+from manyclass_core.learning.validation import Contests, Outcome, contest_shapes, hold_contests
+from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.model import Model
+
+# What a task must read for its worker half to call `encoder_of`.
+ENCODER = ("centre", "basis")
+
+# The width and bias of a narrower model, by which rivals are drawn more cheaply.
+Sketch = tuple[int, Array]
+
+_WORTH_SCOUTING = 1 << 21
+
+
+def encoder_of(centre: Array, basis: Array, width: int) -> DenseEncoder:
+    """To the leading `width` coordinates."""
+    return DenseEncoder(centre, np.ascontiguousarray(basis[:, :width]))
+
+
+def model_of(state: State, **enrolment: Any) -> Model:
+    board = state.board
+    encoder = encoder_of(board["centre"], board["basis"], board["weights"].shape[1])
+    return Model(
+        classes_of(state),
+        encoder,
+        board["weights"],
+        board["bias"],
+        board["counts"],
+        enrolment=state.notes["enrolment"] | enrolment,
+        columns=tuple(state.notes["columns"]),
+    )
+
+
+def scout(state: State, edges: Sequence[int]) -> Rounds[Outcome | None]:
+    """Validate on a few rows, if validating on all would take a while. Otherwise None."""
+    if state.board["weights"].size < _WORTH_SCOUTING:
+        return None
+    return (yield from validate(state, edges, every=8))
+
+
+def sketch_of(outcome: Outcome, edges: Sequence[int], biases: Sequence[Array]) -> Sketch | None:
+    """The fewest leading bands that do nearly as well as all. `biases[b]` suits those up to b."""
+    for band, bias in enumerate(biases):
+        if outcome.of_bands(band + 1, bias).loss < outcome.loss + min(0.1, outcome.loss / 4):
+            return edges[band + 1], bias
+    return None
+
+
+def validate(
+    state: State, edges: Sequence[int], every: int = 1, sketch: Sketch | None = None
+) -> Rounds[Outcome | None]:
+    leading, bias = sketch or (edges[-1], state.board["bias"])
+    state.board.put("sketch.bias", bias)
+    updates = yield Task(
+        name_of(contest),
+        reads=(*split_reads(state.board), *ENCODER, "weights", "sketch.bias"),
+        may_return=contest_shapes(len(edges) - 1),
+        arguments={"edges": list(edges), "every": every, "leading": leading},
+    )
+    contests = Contests.gather(updates)
+    return None if contests is None else Outcome(contests, state.board["bias"])
+
+
+@worker_half
+def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
+    arrays = work.arrays
+    encoder = encoder_of(arrays["centre"], arrays["basis"], edges[-1])
+    weights, bias = arrays["weights"], arrays["sketch.bias"]
+    return hold_contests(work, encoder.encode, weights, bias, edges, every, leading)
+
+
+def trained_knobs(state: State, bands: int) -> list[Knob]:
+    """A temperature, and corrections for rare classes, which overfit their few rows."""
+    counts, every = state.board["train.counts"], range(bands)
+    rarity = counts**-0.5
+    return [
+        Knob(1, every, offset=state.board["bias"] - np.log(state.board["train.mass"])),
+        Knob(0.3, every, gain=rarity),
+        Knob(1, offset=rarity),
+        Knob(0.2, offset=np.log(state.board["train.mass"])),
+    ]
+
+
+def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[Knob]) -> Outcome:
+    """Calibrate the model on the board."""
+    calibration = calibrate(outcome, knobs)
+    weights = np.empty_like(state.board["weights"])
+    for gains, (start, stop) in zip(calibration.gains.T, pairwise(edges), strict=True):
+        band = np.s_[:, start:stop]
+        np.multiply(state.board["weights"][band], gains[:, None], out=weights[band])
+    state.board.put_all({"weights": weights, "bias": calibration.outcome.bias})
+    return calibration.outcome

@@ -1,0 +1,189 @@
+"""The default recipe for dense rows, move by move.
+
+survey → closed form → projected stages → dual recovery → full-width stages → held-out rows.
+Each model is validated, the best is kept, and a phase that would not pay is skipped.
+"""
+
+from dataclasses import asdict, replace
+
+import numpy as np
+
+from manyclass_core.engine.merge import Rule
+from manyclass_core.engine.plan import Move, Next, Rounds, State, move
+from manyclass_core.engine.progress import Phase
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Task
+from manyclass_core.learning.dense.basis import fit_basis
+from manyclass_core.learning.dense.closed_form import (
+    calibrate_closed_form,
+    put_closed_form,
+    put_first_iterate,
+)
+from manyclass_core.learning.dense.discriminant import Discriminant
+from manyclass_core.learning.dense.judging import (
+    ENCODER,
+    model_of,
+    scout,
+    sketch_of,
+    trained_knobs,
+    tune,
+    validate,
+)
+from manyclass_core.learning.dense.recovery import recover_weights
+from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, projected_width
+from manyclass_core.learning.dense.steps import TRAINED, take_steps
+from manyclass_core.learning.dense.survey import find_origin, take_survey
+from manyclass_core.learning.milestones import reach
+from manyclass_core.learning.split import split_reads
+from manyclass_core.learning.stages import open_stage, take_round
+
+CLOSED_FORM = "closed form"
+_MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
+# From this share of held-out rows on, a trained model takes one more stage to learn from them.
+_SCARCE = 0.05
+
+
+@move
+def begin(state: State) -> Next:
+    board, progress = state.board, state.progress
+    chosen = projected_width(progress.rows, progress.width, progress.classes)
+    kept = state.notes["projected_width"] = min(
+        state.settings.projected_width or chosen, progress.width
+    )
+    progress.model_bytes = 4 * progress.classes * (progress.width + 1)
+    yield from find_origin(state)
+    classes, scatter = yield from take_survey(state)
+    basis = fit_basis(classes, scatter, board["scale"], kept)
+    board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
+    board.put_all({"train.counts": classes.counts.copy(), "train.mass": classes.mass.copy()})
+    put_closed_form(state, classes, basis)
+    progress.fraction = 0.2
+    return start
+
+
+@move
+def start(state: State) -> Next:
+    kept = state.notes["projected_width"]
+    outcomes = yield from calibrate_closed_form(state, kept)
+    state.progress.fraction = 0.3
+    if not outcomes:
+        reach(state, CLOSED_FORM, model_of(state, trained=False), None)
+        return conclude
+    whole, projected = outcomes
+    if state.settings.closed_form:
+        reach(state, CLOSED_FORM, model_of(state, trained=False), whole)
+    loss = put_first_iterate(state, projected, kept)
+    step_size = state.settings.step_size or _schedule(state).step_size
+    return _open_phase(state, "projected", loss, step_size)
+
+
+def _open_phase(state: State, phase: Phase, loss: float, step_size: float) -> Move:
+    if state.best is not None and not state.has_time_for():
+        return conclude
+    return _open_stage(state, phase, Course(step_size, loss))
+
+
+def _open_stage(state: State, phase: Phase, course: Course) -> Move:
+    state.notes["course"] = asdict(course)
+    state.board.put_all({f"before.{name}": state.board[name] for name in TRAINED})
+    open_stage(state, phase, _schedule(state).stage(state.progress.stage, course.step_size))
+    return train
+
+
+@move
+def train(state: State) -> Next:
+    ended = yield from _take_round(state)
+    state.progress.fraction += (0.9 - state.progress.fraction) / 12
+    return judge if ended else train
+
+
+@move
+def judge(state: State) -> Next:
+    board, phase = state.board, state.progress.phase
+    edges = [0, board["weights"].shape[1]]
+    outcome = yield from validate(state, edges)
+    assert outcome is not None
+    outcome = tune(state, outcome, edges, trained_knobs(state, 1))
+    reach(state, _MILESTONES[phase], model_of(state, trained=True), outcome)
+    before = Course(**state.notes["course"])
+    if not outcome.loss < before.loss:
+        board.put_all({name: board[f"before.{name}"] for name in TRAINED})
+    course = before.after(outcome.loss, _schedule(state))
+    if not state.has_time_for():
+        return conclude
+    if not course.over:
+        return _open_stage(state, phase, course)
+    state.notes["course"] = asdict(course)
+    return recover if course.paid and edges[1] < board["basis"].shape[1] else conclude
+
+
+@move
+def recover(state: State) -> Next:
+    board, course, schedule = state.board, Course(**state.notes["course"]), _schedule(state)
+    board.drop(*(f"before.{name}" for name in TRAINED))
+    state.progress.phase = "recovery"
+    knobs = yield from recover_weights(state, _draws(state))
+    edges = [0, schedule.width, board["weights"].shape[1]]
+    glimpse = yield from scout(state, edges)
+    sketch = glimpse and sketch_of(glimpse, edges, [board["bias"]])
+    outcome = yield from validate(state, edges, sketch=sketch)
+    assert outcome is not None
+    outcome = tune(state, outcome, edges, [*trained_knobs(state, 2), *knobs])
+    reach(state, "recovery", model_of(state, trained=True), outcome)
+    wide = _schedule(state)
+    # What one step in the new coordinates gained tells what more of them would.
+    if course.loss - outcome.loss < 2 * wide.bar * outcome.loss:
+        return conclude
+    board.put("accumulators", board["accumulators"] * board["variances"].mean())
+    return _open_phase(state, "finish", outcome.loss, wide.step_size / 2)
+
+
+@move
+def conclude(state: State) -> Next:
+    """Let the best model learn from the rows that were held out."""
+    board, best = state.board, state.best
+    assert best is not None
+    board.drop(*TRAINED[:2], *(f"before.{name}" for name in TRAINED))
+    held = board["held.classes"]
+    mass, counts = board["held.tallies"].T
+    if state.progress.kept == CLOSED_FORM and len(held):
+        rule, weights, bias = (
+            Discriminant.from_json(best.enrolment),
+            best.weights.copy(),
+            best.bias.copy(),
+        )
+        own_mass, own_counts = board["train.mass"][held], board["train.counts"][held]
+        sums = rule.means(weights[held], own_counts) * own_mass[:, None]
+        sums += board["held.sums"] / board["scale"] @ board["basis"]
+        weights[held] = rule.weights(sums / (own_mass + mass)[:, None], own_counts + counts)
+        bias[held] = rule.bias(weights[held], own_mass + mass)
+        state.best = replace(best, weights=weights, bias=bias)
+    elif counts.sum() >= _SCARCE * board["counts"].sum() and state.has_time_for():
+        board.put_all({"weights": best.weights, "bias": best.bias})
+        schedule = _schedule(state)
+        stage = schedule.stage(state.progress.stage, schedule.step_size / 2)
+        open_stage(state, "finish", replace(stage, rounds=1, passes=round(max(stage.passes, 1))))
+        state.notes["passes"] = float(np.ceil(state.notes["passes"]))
+        yield from _take_round(state, everything=True)
+        state.best = replace(best, weights=board["weights"], bias=board["bias"])
+    state.progress.fraction = 1.0
+    return None
+
+
+def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
+    rule: Rule = state.settings.merge or "agreement"
+    task = Task(
+        name_of(take_steps),
+        reads=(*split_reads(state.board), *ENCODER, *TRAINED, "train.counts"),
+        arguments={"draws": _draws(state), "everything": everything},
+    )
+    return take_round(state, task, {"weights": rule, "bias": rule, "accumulators": "sum"})
+
+
+def _draws(state: State) -> int:
+    return state.progress.classes if state.settings.class_sampling is False else DRAWS
+
+
+def _schedule(state: State) -> Schedule:
+    classes, width = state.board["weights"].shape
+    return Schedule(state.progress.rows, classes, width, state.shards)

@@ -1,0 +1,78 @@
+"""Which stage comes next, from what the last one gained. It counts work, never seconds."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyclass_core.learning.stages import Stage
+
+DRAWS = 300
+
+_HALVINGS = 3
+_MOST_STAGES = 16
+
+
+def projected_width(rows: int, width: int, classes: int) -> int:
+    """m. A projection is skipped where it would save little."""
+    if (width <= 384 and classes <= 250_000) or rows * width * (width + min(classes, 500)) < 1e10:
+        return width
+    return min(width, 256 if classes <= 250_000 else 128)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    classes: int
+    width: int  # of the weights being trained
+    shards: int
+
+    @property
+    def batch(self) -> int:
+        return int(np.clip(self.rows // (32 * self.shards), 16, 256))
+
+    @property
+    def passes(self) -> float:
+        """A stage's length. Small data needs a number of steps more than a number of passes."""
+        return max(2 / 3, min(64 * self.batch * self.shards / self.rows, 4))
+
+    @property
+    def bar(self) -> float:
+        """The share of the loss that a stage must gain to pay: less is asked of cheap ones."""
+        flops = 4 * self.passes * self.rows * self.width * min(self.classes, DRAWS + self.batch)
+        return float(np.clip(0.01 * (flops / 1e11) ** (1 / 3), 0.001, 0.02))
+
+    @property
+    def step_size(self) -> float:
+        return 0.64 / math.sqrt(self.width)
+
+    def stage(self, number: int, step_size: float) -> Stage:
+        """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
+        first = min(2 * self.shards, 6)
+        return Stage(step_size, self.passes, math.ceil(first / 2**number), self.batch)
+
+
+@dataclass(frozen=True)
+class Course:
+    """How a phase's stages have gone so far."""
+
+    step_size: float
+    loss: float  # of the best model of the phase
+    stages: int = 0
+    halvings: int = 0
+    paid: bool = False  # whether any stage has
+    over: bool = False
+
+    def after(self, loss: float, schedule: Schedule) -> "Course":
+        """Large gains keep the step, small ones halve it, and a stage that lost quarters it."""
+        gain = (self.loss - loss) / max(loss, 1e-3) if math.isfinite(loss) else -math.inf
+        course = replace(self, stages=self.stages + 1)
+        if gain > 0:
+            course = replace(course, loss=loss, paid=self.paid or gain > schedule.bar)
+        if self.step_size > 4 * schedule.step_size and gain <= 0:
+            return replace(course, step_size=schedule.step_size)
+        halvings = 0 if gain > 8 * schedule.bar else 1 if gain > 0 else 2
+        total = self.halvings + halvings
+        spent = abs(gain) < schedule.bar and self.halvings > 0
+        over = spent or total >= _HALVINGS or course.stages >= _MOST_STAGES
+        return replace(course, step_size=self.step_size / 2**halvings, halvings=total, over=over)

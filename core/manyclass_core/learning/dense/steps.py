@@ -1,0 +1,95 @@
+"""A shard's local steps on encoded dense rows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.engine.merge import change
+from manyclass_core.engine.task import Update
+from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.learning.dense.judging import ENCODER, encoder_of
+from manyclass_core.learning.dense.survey import matrix_of
+from manyclass_core.learning.softmax import Candidates, ClassSampler, adagrad, softmax_gradient
+from manyclass_core.learning.split import Examples, split
+from manyclass_core.learning.stages import batches, loss_part
+
+# The arrays that steps change.
+TRAINED = ("weights", "bias", "accumulators")
+
+# A bias moves as if it were the weight of a constant feature whose square is this.
+_BIAS_REACH = 8
+
+
+@worker_half
+def take_steps(
+    work: Work, step_size: float, batch: int, span: list[float], draws: int, everything: bool
+) -> Update:
+    examples = split(work).everything if everything else split(work).train
+    weights, bias, accumulators = local = [work.arrays[name].copy() for name in TRAINED]
+    touched = np.zeros(len(weights), bool)
+    loss = mass = 0.0
+    for chosen, candidates in sampled_batches(work, examples, span, batch, draws):
+        vectors = encoded_rows(work, weights.shape[1])[chosen.rows]
+        loss += step(vectors, chosen.weights, candidates, weights, bias, accumulators, step_size)
+        mass += float(chosen.weights.sum())
+        touched[candidates.classes] = True
+    rows = np.flatnonzero(touched)
+    changes = {
+        name: change(array, work.arrays[name], rows)
+        for name, array in zip(TRAINED, local, strict=True)
+    }
+    return changes | {"loss": loss_part(loss, mass)}
+
+
+def step(
+    vectors: Array,
+    row_weights: Array,
+    candidates: Candidates,
+    weights: Array,
+    bias: Array,
+    accumulators: Array,
+    step_size: float,
+) -> float:
+    """One Adagrad step, in place: two BLAS products around one fused pass. Returns the loss."""
+    loss, gradient = logit_gradient(vectors, row_weights, candidates, weights, bias)
+    classes = candidates.classes
+    adagrad(weights, accumulators, classes, gradient.T @ vectors, step_size)
+    slopes = np.ones(len(gradient), np.float32) @ gradient
+    bias[classes] -= _BIAS_REACH * step_size * slopes / np.sqrt(accumulators[classes])
+    return loss
+
+
+def logit_gradient(
+    vectors: Array, row_weights: Array, candidates: Candidates, weights: Array, bias: Array
+) -> tuple[float, Array]:
+    classes = candidates.classes
+    logits = vectors @ weights.take(classes, axis=0).T
+    arguments = bias[classes], candidates.log_chances, candidates.targets, row_weights
+    return softmax_gradient(logits, *arguments), logits
+
+
+def sampled_batches(
+    work: Work, examples: Examples, span: list[float], batch: int, draws: int
+) -> Iterator[tuple[Examples, Candidates]]:
+    counts, random = work.arrays["train.counts"], work.random()
+    own_counts = np.bincount(examples.codes, minlength=len(counts))
+    sampler = None
+    for chosen in batches(work, examples, span, batch):
+        sampler = sampler or ClassSampler(counts, own_counts, draws, len(chosen))
+        yield chosen, sampler.candidates(chosen.codes, random)
+
+
+def encoded_rows(work: Work, width: int) -> Array:
+    """All the shard's rows in the leading `width` coordinates, computed once."""
+
+    def encode() -> Array:
+        features = matrix_of(work)
+        encoder = encoder_of(work.arrays["centre"], work.arrays["basis"], width)
+        vectors = np.empty((len(features), width), np.float32)
+        for block in blocks(len(features), 1024):
+            vectors[block] = encoder.encode(features[block]).vectors
+            work.tick(0)
+        return vectors
+
+    return work.derive(f"encoded.{width}", ENCODER, encode)

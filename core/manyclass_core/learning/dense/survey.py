@@ -1,0 +1,130 @@
+"""The sums from which the basis and the closed-form model follow."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.engine.merge import add_rows, row_sums, total
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Part, Task, Update, whole
+from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.errors import InputError
+from manyclass_core.learning.split import Examples, split, split_reads
+from manyclass_core.model.dense_encoder import centred
+
+# What a task must read for its worker half to call `standardised`.
+ORIGIN = ("centre", "scale")
+
+_SAMPLE_ROWS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class ClassSums:
+    """Of standardised rows."""
+
+    sums: Array  # classes × width, weighted
+    mass: Array  # the sum of each class's weights
+    counts: Array
+
+
+def matrix_of(work: Work) -> Array:
+    features = work.shard.rows.features
+    assert isinstance(features, np.ndarray)
+    return features
+
+
+def standardised(features: Array, arrays: Mapping[str, Array]) -> Array:
+    """Near 0 and of size near 1, so that float32 holds their squares whatever the user's units."""
+    rows = centred(features, arrays["centre"])
+    rows *= arrays["scale"]
+    return rows
+
+
+def find_origin(state: State) -> Rounds[None]:
+    """Put each column's `centre` and `scale` on the board, from a sample of rows."""
+    width = state.progress.width
+    updates = yield Task(name_of(sample_columns), may_return={"mean": (width,), "reach": (width,)})
+    present = [update for update in updates if update]
+    means = np.array([update["mean"].values for update in present])
+    shares = [rows for rows, own in zip(state.progress.shard_rows, updates, strict=True) if own]
+    centre = means[0] + np.average(means - means[0], axis=0, weights=shares)
+    reach = (np.abs(means - centre) + [update["reach"].values for update in present]).max(axis=0)
+    state.board.put("centre", centre)
+    state.board.put("scale", (1 / np.where(reach > 1e-30, reach, 1)).astype(np.float32))
+
+
+@worker_half
+def sample_columns(work: Work) -> Update:
+    if not (rows := len(work.shard.rows)):
+        return {}
+    chosen = work.random().choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
+    sample = matrix_of(work)[np.sort(chosen)].astype(np.float64)
+    mean = sample[0] + (sample - sample[0]).mean(axis=0)  # exact for a constant column
+    return whole({"mean": mean, "reach": np.abs(sample - mean).max(axis=0)})
+
+
+def take_survey(state: State) -> Rounds[tuple[ClassSums, Array]]:
+    """The training rows' class sums and XᵀX. The held-out rows' sums go on the board."""
+    classes, width = state.progress.classes, state.progress.width
+    sizes = {"sums": (classes, width), "tallies": (classes, 2)}
+    updates = yield Task(
+        name_of(sum_rows),
+        reads=(*split_reads(state.board), *ORIGIN),
+        returns={"scatter": (width, width)},
+        may_return={f"{side}.{name}": sizes[name] for side in ("train", "held") for name in sizes},
+    )
+    held = row_sums(updates, "held.tallies", sizes["tallies"])
+    present = np.flatnonzero(held[:, 1])
+    held_sums = np.zeros((len(present), width), np.float32)
+    for update in updates:
+        if (part := update.get("held.sums")) is not None:
+            held_sums[present.searchsorted(part.rows)] += part.values
+    state.board.put_all(
+        {"held.classes": present, "held.sums": held_sums, "held.tallies": held[present]}
+    )
+    mass, counts = row_sums(updates, "train.tallies", sizes["tallies"]).T
+    sums = row_sums(updates, "train.sums", sizes["sums"])
+    return ClassSums(sums, mass, counts), total(updates, "scatter")
+
+
+@worker_half
+def sum_rows(work: Work) -> Update:
+    width = len(work.arrays["centre"])
+    scatter = np.zeros((width, width))
+    update = {"scatter": Part(scatter)}
+    for side, examples in (("train", split(work).train), ("held", split(work).held_out)):
+        if not len(examples):
+            continue
+        present = np.bincount(examples.codes) > 0
+        classes = np.flatnonzero(present).astype(np.int32)
+        places = (np.cumsum(present) - 1)[examples.codes]
+        sums = np.zeros((len(classes), width), np.float32)
+        for block, rows in _standardised_blocks(work, examples):
+            weights = examples.weights[block]
+            # Summed apart first, or a class of millions of rows would drown each in rounding.
+            touched, among = np.unique(places[block], return_inverse=True)
+            subtotals = np.zeros((len(touched), width), np.float32)
+            add_rows(subtotals, among, rows, weights)
+            add_rows(sums, touched, subtotals, np.ones(len(touched), np.float32))
+            if side == "train":
+                if (weights != 1).any():
+                    rows *= np.sqrt(weights)[:, None]
+                with np.errstate(over="ignore", invalid="ignore"):
+                    scatter += rows.T @ rows
+        tallies = np.column_stack([np.bincount(places, examples.weights), np.bincount(places)])
+        update |= {f"{side}.sums": Part(sums, classes), f"{side}.tallies": Part(tallies, classes)}
+    if not (finite := np.isfinite(scatter.diagonal())).all():
+        raise InputError(
+            f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
+            "if they stand for missing values, fill those in"
+        )
+    return update
+
+
+def _standardised_blocks(work: Work, examples: Examples) -> Iterator[tuple[slice, Array]]:
+    for block in blocks(len(examples), 4096):
+        yield block, standardised(matrix_of(work)[examples.rows[block]], work.arrays)
+        work.tick(block.stop - block.start)

@@ -1,0 +1,92 @@
+"""The stage engine: rounds of local steps at one step size, merged after each round.
+
+Work is counted in passes over the data. Each shard covers the same share of its examples in a
+round, so a small shard takes fewer steps; equal steps would let it overfit its few rows.
+"""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+
+import numpy as np
+
+from manyclass_core.arrays import Array
+from manyclass_core.engine.merge import Rule, merge, total
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.progress import Phase
+from manyclass_core.engine.task import Part, Task
+from manyclass_core.engine.work import Work
+from manyclass_core.learning.split import Examples
+
+
+@dataclass(frozen=True)
+class Stage:
+    step_size: float  # η_s
+    passes: float  # T_s, as passes over the data
+    rounds: int  # T_s / I_s
+    batch: int
+
+
+def open_stage(state: State, phase: Phase, stage: Stage) -> None:
+    state.notes |= {"stage": asdict(stage), "rounds_left": stage.rounds}
+    progress = state.progress
+    progress.phase, progress.stage = phase, progress.stage + 1
+    progress.step_size = stage.step_size
+    largest = max(progress.shard_rows) * stage.passes / stage.rounds
+    progress.local_steps = math.ceil(largest / stage.batch)
+
+
+def current_stage(state: State) -> Stage:
+    return Stage(**state.notes["stage"])
+
+
+def take_round(state: State, task: Task, rules: Mapping[str, Rule]) -> Rounds[bool]:
+    """Play one round of the open stage, and say whether the stage has ended.
+
+    The task's worker half also gets `step_size`, `batch` and the `span` to hand to `batches`. It
+    returns its changes to the arrays in `rules`, and "loss" from `loss_part`.
+    """
+    stage, started = current_stage(state), state.seconds
+    done = state.notes.get("passes", 0.0)
+    span = [done, done + stage.passes / stage.rounds]
+    updates = yield replace(
+        task,
+        returns={**task.returns, "loss": (2,)},
+        may_return={**task.may_return, **{name: state.board[name].shape for name in rules}},
+        arguments={
+            **task.arguments,
+            "step_size": stage.step_size,
+            "batch": stage.batch,
+            "span": span,
+        },
+    )
+    for name, rule in rules.items():
+        merge(state.board, updates, name, rule, state.progress.shard_rows)
+    loss, weight = total(updates, "loss")
+    state.progress.train_loss = float(loss / weight) if weight else None
+    state.progress.steps += state.progress.local_steps or 0
+    state.notes["passes"] = span[1]
+    state.notes["rounds_left"] -= 1
+    # Twice a round's time leaves room to validate what the last round made.
+    return not (state.notes["rounds_left"] and state.has_time_for(2 * (state.seconds - started)))
+
+
+def loss_part(loss: float, weight: float) -> Part:
+    return Part(np.array([loss, weight], np.float64))
+
+
+def batches(work: Work, examples: Examples, span: list[float], size: int) -> Iterator[Examples]:
+    """The examples from `span[0]` passes to `span[1]`. Each pass has its own shuffle."""
+    count = len(examples)
+    start, stop = (round(passes * count) for passes in span)
+    if start == stop:
+        return
+
+    def shuffled(number: int) -> Array:
+        order = np.random.default_rng([work.seed, work.shard.index, number, 0]).permutation(count)
+        return order[max(start - number * count, 0) : stop - number * count]
+
+    order = np.concatenate([shuffled(n) for n in range(start // count, (stop - 1) // count + 1)])
+    for chosen in np.array_split(order, math.ceil(len(order) / size)):
+        yield examples[chosen]
+        work.tick(len(chosen))

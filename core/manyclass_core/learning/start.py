@@ -1,0 +1,16 @@
+"""Where every run starts: a census, and then the method that suits the rows."""
+
+from manyclass_core.engine.plan import Next, State, move
+from manyclass_core.errors import InputError
+from manyclass_core.learning.census import take_census
+
+
+@move
+def begin(state: State) -> Next:
+    kind = state.notes["kind"] = yield from take_census(state)
+    if state.init is not None and state.init.kind != kind:
+        raise InputError(f"the model to continue takes {state.init.kind} rows, not {kind} ones")
+    # By name, so that a run loads the code of its own method alone.
+    if state.settings.method == "paper":
+        return move["paper.plan.begin"]
+    return move["dense.plan.begin" if kind == "dense" else "sparse.plan.begin"]
