@@ -78,7 +78,7 @@ class Driver:
         """One round: every shard's update in shard order, and how each worker spent the time."""
         lease = pb.Lease(
             stamp=pb.Stamp(run=job.id, incarnation=self._incarnation, round=state.round),
-            task=json.dumps(asdict(task)),
+            task=json.dumps(asdict(task), default=lambda scalar: scalar.item()),
             seed=state.settings.seed,
             versions=state.board.versions,
         )

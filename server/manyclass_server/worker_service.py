@@ -6,21 +6,22 @@ from contextlib import closing, suppress
 
 import grpc
 
-from manyclass_core.engine.task import whole
+from manyclass_core.engine.task import Update, whole
 from manyclass_core.errors import StaleLeaseError, TransferError, describe
 from manyclass_core.status import Communication, Effort
 from manyclass_core.tensor_file import load_tensors
+from manyclass_core.update_checks import check_shapes, check_update
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.bundles import Frames, next_frame, send
+from manyclass_proto.bundles import Bundle, Frames, next_frame, send
 from manyclass_server import messages as m
-from manyclass_server.driver import Driver
+from manyclass_server.driver import Driver, Round
 from manyclass_server.search import Searches
 from manyclass_server.store import Store
-from manyclass_server.updates import receive_update
 
 Context = grpc.ServicerContext
 
 _FRAMING = 14  # bytes around each message: 5 of gRPC and 9 of HTTP/2
+_ROUND_MEMORY = 256 << 20  # Updates that would take more than this together wait on disk.
 
 
 class WorkerService:
@@ -66,9 +67,7 @@ class WorkerService:
         current = self._driver.begin_push(stamp)
         try:
             with closing(self._counted(frames, stamp, "bytes_up")) as counted:
-                update = receive_update(
-                    counted, current.task, current.state.shards, self._store.scratch
-                )
+                update = self._receive(counted, current)
         except Exception as error:
             gone = isinstance(error, grpc.RpcError)
             cause = "the transfer was cut short" if gone else describe(error)
@@ -81,6 +80,14 @@ class WorkerService:
 
     def fail(self, failure: pb.Failure, context: Context) -> None:
         self._driver.fail(failure)
+
+    def _receive(self, frames: Frames, current: Round) -> Update:
+        bundle = Bundle(frames)
+        check_shapes({h.name: (tuple(h.shape), h.partial) for h in bundle.headers}, current.task)
+        large = bundle.size * current.state.shards > _ROUND_MEMORY
+        update = bundle.read(self._store.scratch if large else None)
+        check_update(update, current.task)
+        return update
 
     def _counted(self, frames: Frames, stamp: pb.Stamp, *counters: str) -> Generator[bytes]:
         size = 0

@@ -59,7 +59,7 @@ def server(
     threads: Threads = None,
 ) -> None:
     """Run a parameter server. It makes a token on its first start, and resumes its runs."""
-    _become_service(threads)
+    become_service(threads)
     from manyclass_server.access import Access, token_in
     from manyclass_server.config import Config
     from manyclass_server.coordinator import Timing
@@ -69,9 +69,7 @@ def server(
     token = token or token_in(token_file or state / "token")
     access = Access(token.strip(), tls_cert, tls_key, insecure, tuple(allow_host or ()))
     timing = Timing(min(1, worker_timeout / 5), worker_timeout, 4 * worker_timeout)
-    stopping = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *details: stopping.set())
+    stopping = stop_signal()
     with Server(Config(state, access, grpc, http, int(max_upload * 2**30), timing)) as running:
         print(f"gRPC at {running.address}, HTTP at {running.url}", flush=True)
         stopping.wait()
@@ -93,7 +91,7 @@ def worker(
     ] = None,
 ) -> None:
     """Work for a server until stopped. Workers may come and go at any time."""
-    _become_service(threads)
+    become_service(threads)
     # A worker keeps nothing that matters, so it need not finish what it is doing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *details: os._exit(0))
@@ -180,10 +178,18 @@ def delete(remote: Remote, run: Annotated[str, typer.Argument(metavar="RUN")]) -
     print(f"Deleted run {run}")
 
 
-def _become_service(threads: int | None) -> None:
+def become_service(threads: int | None) -> None:
     """Before NumPy loads."""
     os.environ.update(thread_environment(threads or threads_each()))
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", stream=sys.stderr)
+
+
+def stop_signal() -> threading.Event:
+    """An event that Ctrl-C or SIGTERM sets."""
+    stopping = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *details: stopping.set())
+    return stopping
 
 
 def _under_way(client: "Client") -> str:

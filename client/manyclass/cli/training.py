@@ -98,7 +98,7 @@ def train(
     if detach and (out or reject):
         raise InputError("--detach writes no model: fetch it later with `manyclass download`")
     if not detach:
-        _check_output(out, [*data, *(valid or ())])
+        check_output(out, [*data, *(valid or ())])
     if reject is not None and not 0 <= reject < 1:
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
     if workers is None and not remote.server and (shards == 1 or _is_small(data)):
@@ -137,7 +137,7 @@ def demo(
 ) -> None:
     """Train on synthetic data with 20,000 classes. Nothing is downloaded."""
     if out:
-        _check_output(out, [])
+        check_output(out, [])
     with _client(remote, workers, None) as client:
         from manyclass_core.learning.synthetic import demo_rows
 
@@ -198,7 +198,7 @@ def _exit_if_cancelled(status: "RunStatus") -> None:
         raise typer.Exit(_INTERRUPTED)
 
 
-def _check_output(out: Path | None, inputs: Sequence[Path]) -> None:
+def check_output(out: Path | None, inputs: Sequence[Path]) -> None:
     """Before the run, whose result would otherwise have nowhere to go."""
     if out is None:
         raise InputError("give --out MODEL, the file to write")
