@@ -1,0 +1,1 @@
+"""The default recipe for text and sparse rows: a trainable encoder against class means."""

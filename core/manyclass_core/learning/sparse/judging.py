@@ -1,0 +1,75 @@
+"""The model that is on the board, and validating and calibrating it."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from manyclass_core.arrays import Array, prefixed
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Task, Update
+from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.learning.calibration import Knob, calibrate
+from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.sparse.survey import row_reads
+from manyclass_core.learning.validation import Contests, Outcome, contest_shapes, hold_contests
+from manyclass_core.model.model import Model
+from manyclass_core.model.sparse_encoder import SparseEncoder
+from manyclass_core.model.sparse_enrolment import bias_of
+from manyclass_core.model.sparse_term import SparseTerm
+
+
+def term_names(arrays: Mapping[str, Array]) -> list[str]:
+    return [name for name in arrays if name.startswith("term.")]
+
+
+def put_term(state: State, term: SparseTerm | None) -> None:
+    if term is None:
+        state.board.drop(*term_names(state.board))
+    else:
+        state.board.put_all(prefixed("term", term.to_arrays()))
+
+
+def model_of(state: State) -> Model:
+    board, prior = state.board, float(state.board["prior"][0])
+    counts = board["counts"].copy()
+    counts[board["old.classes"]] += board["old.counts"]
+    return Model(
+        classes_of(state),
+        SparseEncoder.from_arrays(board).compact(),
+        board["directions"].astype(np.float32),
+        bias_of(board["mass"], prior),
+        counts,
+        enrolment={"prior": prior},
+        columns=tuple(state.notes["columns"]),
+    )
+
+
+def validate(state: State) -> Rounds[Outcome | None]:
+    """Score the model, after fitting its scale, its prior and the weight of its sparse term."""
+    board = state.board
+    terms = term_names(board)
+    updates = yield Task(
+        name_of(contest),
+        reads=(*row_reads(state), *terms, "table", "scale", "directions", "mass", "prior"),
+        may_return=contest_shapes(2),
+    )
+    if (contests := Contests.gather(updates)) is None:
+        return None
+    outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
+    if state.notes["partial"]:
+        return outcome
+    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(1, [0]), Knob(1, [1])]
+    fitted = calibrate(outcome, knobs if terms else knobs[:2])
+    board.put("prior", board["prior"] + fitted.turns[0])
+    for name, gain in zip(("scale", "term.weight"), fitted.gains[0], strict=False):
+        board.put(name, board[name] * gain)
+    return fitted.outcome
+
+
+@worker_half
+def contest(work: Work) -> Update:
+    arrays = work.arrays
+    encoder, weights = SparseEncoder.from_arrays(arrays), arrays["directions"].astype(np.float32)
+    bias = bias_of(arrays["mass"], arrays["prior"][0])
+    return hold_contests(work, encoder.encode, weights, bias, [0, weights.shape[1]])

@@ -1,0 +1,113 @@
+"""The encoder of text and sparse rows: a row x becomes scale × normalise(xE)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+
+from manyclass_core.arrays import Array, Arrays, prefixed, under
+from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.rows import Features, Kind
+from manyclass_core.model.encoder import Encoded
+from manyclass_core.model.featuriser import Featuriser
+from manyclass_core.model.sparse_term import SparseTerm
+from manyclass_core.model.vocabulary import Usage, Vocabulary, tallies
+
+
+@dataclass(frozen=True, eq=False)
+class SparseEncoder:
+    """The vocabulary's first columns have a row in the table; the rest serve the term alone."""
+
+    name: ClassVar[str] = "sparse"
+
+    featuriser: Featuriser | None  # None for sparse rows
+    vocabulary: Vocabulary
+    table: Array  # E: embedded features × width, float32 or bfloat16
+    scale: float
+    term: SparseTerm | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "sparse" if self.featuriser is None else "text"
+
+    def encode(self, features: Features) -> Encoded:
+        vectors, extras = [], []
+        for tally in tallies(features, self.featuriser):
+            matrix, columns = self.vocabulary.weigh(tally)
+            embedded = columns < len(self.table)
+            rows = np.zeros((len(columns), self.table.shape[1]), np.float32)
+            rows[embedded] = self.table[columns[embedded]]
+            vectors.append(normalised(matrix @ rows) * self.scale)
+            if self.term is not None:
+                extras.append(self.term.logits(matrix, columns))
+        return Encoded(np.concatenate(vectors), sparse.vstack(extras, "csr") if extras else None)
+
+    def for_classes(self, sources: Array) -> Self:
+        return self if self.term is None else replace(self, term=self.term.for_classes(sources))
+
+    def with_features(self, usage: Usage, rows: int, embedded: Array) -> Self:
+        """Add unknown features, counted over so many rows. Those `embedded` get rows of zeros."""
+        old, kept = self.vocabulary, len(self.table)
+        added = Vocabulary.fit(usage, rows, np.empty(len(usage.keys), np.int32))
+        # Common features lie together, where a processor's cache can hold them.
+        order = np.lexsort((-usage.rows, ~embedded))
+        count = int(embedded.sum())
+        added.columns[order[:count]] = np.arange(kept, kept + count)
+        added.columns[order[count:]] = np.arange(len(old) + count, len(old) + len(order))
+        moved = np.where(old.columns < kept, old.columns, old.columns + count)
+        vocabulary = replace(old, columns=moved).joined(added)
+        sources = np.full(len(vocabulary), UNKNOWN)
+        sources[moved] = old.columns
+        return replace(
+            self,
+            vocabulary=vocabulary,
+            table=np.pad(self.table.astype(np.float32), ((0, count), (0, 0))),
+            term=None if self.term is None else self.term.for_features(sources),
+        )
+
+    def compact(self) -> Self:
+        """As it is saved: the table in 16 bits, and no feature that nothing uses."""
+        from ml_dtypes import bfloat16
+
+        vocabulary = self.vocabulary
+        if self.term is None:
+            vocabulary = vocabulary[vocabulary.columns < len(self.table)]
+        return replace(self, vocabulary=vocabulary, table=self.table.astype(bfloat16))
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "table": self.table,
+            "scale": np.array([self.scale]),
+            **prefixed("vocabulary", self.vocabulary.to_arrays()),
+            **prefixed("featuriser", self.featuriser.to_arrays() if self.featuriser else {}),
+            **prefixed("term", self.term.to_arrays() if self.term else {}),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        term = under("term", arrays)
+        return cls(
+            featuriser_in(arrays),
+            Vocabulary.from_arrays(under("vocabulary", arrays)),
+            arrays["table"],
+            float(arrays["scale"][0]),
+            SparseTerm.from_arrays(term) if term else None,
+        )
+
+
+def featuriser_in(arrays: Mapping[str, Array]) -> Featuriser | None:
+    stored = under("featuriser", arrays)
+    return Featuriser.from_arrays(stored) if stored else None
+
+
+def lengths_of(vectors: Array) -> Array:
+    lengths: Array = np.sqrt(np.vecdot(vectors, vectors))
+    return lengths
+
+
+def normalised(vectors: Array) -> Array:
+    """Scale each row to length 1, in place. A row of zeros stays so."""
+    vectors /= np.maximum(lengths_of(vectors), 1e-20)[:, None]
+    return vectors

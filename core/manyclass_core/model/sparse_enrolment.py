@@ -1,0 +1,100 @@
+"""The closed forms of a text or sparse model, and adding classes by them alone.
+
+Every class has a code, a random direction. A feature's embedding starts as the mean code of the
+rows that have it, plus noise. A class's weights are the mean direction of its embedded rows.
+"""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy import sparse
+
+from manyclass_core.arrays import Array, blocks
+from manyclass_core.data.rows import Features
+from manyclass_core.model.sparse_encoder import SparseEncoder, normalised
+from manyclass_core.model.sparse_term import pair_sums
+from manyclass_core.model.vocabulary import Matrix, Usage, tallies
+
+if TYPE_CHECKING:
+    from manyclass_core.model.model import Model
+
+MOST_EMBEDDED = 1 << 20
+
+_CODE_SHARE = 0.6
+
+
+def random_directions(count: int, width: int, seed: list[int]) -> Array:
+    """Signs make as good a projection as Gaussians, and are drawn far faster."""
+    draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)
+    signs = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0 - 1
+    directions: Array = (signs / np.sqrt(width)).astype(np.float32)[draws].reshape(count, width)
+    return directions
+
+
+def class_codes(weights: Array, seed: int) -> Array:
+    """A class that has weights already takes them as its code."""
+    codes = random_directions(*weights.shape, seed=[seed, len(weights), 1])
+    trained = weights.any(axis=1)
+    codes[trained] = weights[trained]
+    return codes
+
+
+def label_matrix(rows: Array, codes: Array, weights: Array, shape: tuple[int, int]) -> Matrix:
+    """Y: rows × classes, CSR."""
+    places = rows.astype(np.int32), codes.astype(np.int32)
+    return sparse.csr_array((weights.astype(np.float32), places), shape)
+
+
+def code_sums(matrix: Matrix, labels: Matrix, codes: Array, columns: slice) -> Array:
+    """XᵀY · codes, for these features."""
+    sums = np.zeros((columns.stop - columns.start, codes.shape[1]), np.float32)
+    for block in blocks(matrix.shape[0], 1 << 17):
+        sums += matrix[block, columns].T @ (labels[block] @ codes)
+    return sums
+
+
+def starting_rows(sums: Array, seed: int) -> Array:
+    """Embeddings from `code_sums`, which are overwritten."""
+    normalised(sums)
+    sums *= _CODE_SHARE
+    sums += random_directions(*sums.shape, seed=[seed, len(sums), 2])
+    return sums
+
+
+def bias_of(mass: Array, prior: float) -> Array:
+    bias: Array = (prior * np.log(mass + 0.5)).astype(np.float32)
+    return bias
+
+
+def enrol(
+    model: "Model", features: Features, rows: Array, codes: Array, weights: Array
+) -> tuple[SparseEncoder, Array, Array]:
+    """The encoder, weights and bias once the model has seen these pairs of a row and a class.
+
+    The model lists their classes already, the new ones with zero weights and counts.
+    """
+    encoder = model.encoder
+    assert isinstance(encoder, SparseEncoder)
+    found = list(tallies(features, encoder.featuriser))
+    usage = Usage.total([Usage.of(tally, encoder.kind == "text") for tally in found])
+    usage = usage[encoder.vocabulary.lacks(usage.keys)]
+    known, seen = len(encoder.table), int(model.counts.sum()) + len(features)
+    encoder = encoder.with_features(usage, seen, usage.commonest(MOST_EMBEDDED))
+    if encoder.featuriser is not None:
+        characters = np.concatenate([tally.characters for tally in found])
+        encoder = replace(encoder, featuriser=encoder.featuriser.knowing(characters))
+
+    matrix, table = encoder.vocabulary.rows_of(found), encoder.table
+    labels = label_matrix(rows, codes, weights / weights.mean(), (len(features), len(model.bias)))
+    sums = code_sums(matrix, labels, class_codes(model.weights, 0), slice(known, len(table)))
+    table[known:] = starting_rows(sums, 0)
+
+    mass, taught = labels.sum(axis=0), np.unique(codes)
+    sums = labels[:, taught].T @ normalised(matrix[:, : len(table)] @ table)
+    directions, bias = model.weights.copy(), model.bias.copy()
+    directions[taught] = normalised(sums + directions[taught] * model.counts[taught, None])
+    bias[taught] = bias_of((model.counts + mass)[taught], model.enrolment["prior"])
+    if (term := encoder.term) is not None:
+        encoder = replace(encoder, term=term.plus(pair_sums(matrix, labels, term.covered), mass))
+    return encoder.compact(), directions, bias

@@ -1,0 +1,99 @@
+"""Logits straight from features to classes, for what a narrow embedding blurs.
+
+Dual recovery gives full-width weights Xᵀ(Y − P), damped. On rows that the encoder has been fitted
+to, P is nearly Y and the difference is mostly noise, so this term keeps XᵀY alone and damps it by
+feature as well as by class. Entry (f, j) is then how much feature f and class j go together.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from manyclass_core.arrays import Array, Arrays
+from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.model.vocabulary import Matrix
+
+_FEATURE_DAMPING = 0.5
+_CLASS_DAMPING = 3
+
+
+@dataclass(frozen=True, eq=False)
+class SparseTerm:
+    sums: Matrix  # XᵀY: features × classes, CSR
+    covered: Array  # whether each feature takes part
+    feature_mass: Array
+    class_mass: Array
+    weight: float
+
+    @classmethod
+    def empty(cls, covered: Array, classes: int, weight: float) -> Self:
+        sums = sparse.csr_array((len(covered), classes), dtype=np.float32)
+        return cls(sums, covered, *(np.zeros(size, np.float32) for size in sums.shape), weight)
+
+    def plus(self, sums: Matrix, class_mass: Array) -> Self:
+        """With more rows, whose XᵀY is over the covered features."""
+        return replace(
+            self,
+            sums=(self.sums + sums).astype(np.float32),
+            feature_mass=(self.feature_mass + abs(sums).sum(axis=1)).astype(np.float32),
+            class_mass=(self.class_mass + class_mass).astype(np.float32),
+        )
+
+    def logits(self, matrix: Matrix, columns: Array) -> Matrix:
+        """For rows that are given over just these columns."""
+        entries = self.sums[columns]
+        masses = np.repeat(self.feature_mass[columns] + _FEATURE_DAMPING, np.diff(entries.indptr))
+        masses *= self.class_mass[entries.indices] + _CLASS_DAMPING
+        entries.data *= self.weight / np.sqrt(masses)
+        return matrix @ entries
+
+    def for_classes(self, sources: Array) -> Self:
+        class_mass = np.where(sources == UNKNOWN, 0, self.class_mass[sources])
+        sums = self.sums @ _picker(sources, len(self.class_mass)).T
+        return replace(self, sums=sums.tocsr(), class_mass=class_mass)
+
+    def for_features(self, sources: Array) -> Self:
+        """Feature f was `sources[f]`, or is new if UNKNOWN."""
+        new = sources == UNKNOWN
+        return replace(
+            self,
+            sums=_picker(sources, len(self.covered)) @ self.sums,
+            covered=new | self.covered[sources],
+            feature_mass=np.where(new, 0, self.feature_mass[sources]),
+        )
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "values": self.sums.data,
+            "classes": self.sums.indices,
+            "starts": self.sums.indptr,
+            "covered": self.covered,
+            "feature_mass": self.feature_mass,
+            "class_mass": self.class_mass,
+            "weight": np.array([self.weight]),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        masses = arrays["feature_mass"], arrays["class_mass"]
+        entries = arrays["values"], arrays["classes"], arrays["starts"]
+        sums = sparse.csr_array(entries, tuple(map(len, masses)))
+        # SciPy's products trust the indices, and would write wherever a damaged file points.
+        sums.check_format()
+        return cls(sums, arrays["covered"], *masses, float(arrays["weight"][0]))
+
+
+def pair_sums(matrix: Matrix, labels: Matrix, covered: Array) -> Matrix:
+    """XᵀY over the covered features, from X (rows × features) and Y (rows × classes)."""
+    columns = np.flatnonzero(covered)
+    return _picker(columns, len(covered)).T.tocsr() @ (labels.T.tocsr() @ matrix[:, columns]).T
+
+
+def _picker(sources: Array, size: int) -> Matrix:
+    """Row i is one at `sources[i]`, or zero if that is UNKNOWN."""
+    kept = np.flatnonzero(sources != UNKNOWN).astype(np.int32)
+    entries = np.ones(len(kept), np.float32), (kept, sources[kept].astype(np.int32))
+    return sparse.csr_array(entries, (len(sources), size))
