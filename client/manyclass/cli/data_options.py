@@ -1,13 +1,11 @@
 """The flags that say how to read data, shared by every command that takes some."""
 
-import functools
-import inspect
-from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import typer
 
+from manyclass.cli.flags import with_flags
 from manyclass_core.data.options import Format, Kind, ReadOptions
 from manyclass_core.errors import InputError
 
@@ -68,21 +66,5 @@ def _read_options(
     )
 
 
-def with_read_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags above in place of its parameter `options: ReadOptions`."""
-    flags = inspect.signature(_read_options).parameters
-    own = inspect.signature(command, eval_str=True).parameters
-    parameters = [
-        parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)
-        for parameter in (*own.values(), *flags.values())
-        if parameter.name != "options"
-    ]
-
-    @functools.wraps(command)
-    def with_flags(**arguments: Any) -> None:
-        options = _read_options(**{name: arguments.pop(name) for name in flags})
-        command(**arguments, options=options)
-
-    with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return with_flags
+# Gives a command the flags above in place of its parameter `options: ReadOptions`.
+with_read_options = with_flags(options=_read_options)

@@ -47,7 +47,7 @@ def evaluate(
     """Score a model on labelled rows."""
     from manyclass_core.evaluation import Evaluation
 
-    model = _load(model_path, reject)
+    model = load_model(model_path, reject)
     evaluation = Evaluation(model, at or (1, 3, 5))
     for _ in _each_block(evaluation.add, model, data, options, evaluation.depth):
         pass
@@ -78,7 +78,7 @@ def predict(
 
     if top != "all" and not (top.isdecimal() and int(top) > 0):
         raise InputError(f"--top must be a number above 0, or all, not {top!r}")
-    model, files = _load(model_path, reject), expand(data)
+    model, files = load_model(model_path, reject), expand(data)
     k = len(model.classes) if top == "all" else int(top)
     options = replace(options, labelled=False, weight=None, group=None)
     blocks = _each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
@@ -92,7 +92,7 @@ def predict(
         write(blocks, file)
 
 
-def _load(path: Path, reject: float | None) -> "Model":
+def load_model(path: Path, reject: float | None = None) -> "Model":
     from manyclass_core.model.model import Model
 
     model = Model.load(path)

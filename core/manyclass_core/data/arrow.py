@@ -89,6 +89,8 @@ def labels_of_column(column: ArrowArray, separator: str | None, tidy: Tidy | Non
     lengths = np.ones(len(column), np.int64)
     if is_list(column.type):
         column, lengths = column.flatten(), list_lengths(column)
+    if pa.types.is_boolean(column.type):
+        tidy = str.capitalize  # As Python writes them.
     if pa.types.is_floating(column.type):  # What pandas makes of integers with gaps.
         numbers = to_numbers(column)
         column = from_numbers(numbers[present := ~np.isnan(numbers)]).cast(pa.int64())

@@ -32,8 +32,7 @@ class Header:
 
 def find_header(block: bytes, options: ReadOptions) -> Header:
     top = [line.decode() for line in block.split(b"\n", _LINES_ABOVE_HEADER)[:-1]]
-    known = (options.label or "label", *(options.columns or ["text"]))
-    wanted = {name.strip().casefold() for name in known}
+    wanted = options.known_names
     if plain := _naming(wanted, top[:1], ",", True):
         return plain
     sniffed, quoted = _sniff(block)

@@ -97,8 +97,15 @@ def as_labels(y: Any) -> Labels:
     if array.dtype.kind in "iu":
         return Labels.one_each(array)
     entries = array.tolist()
-    if set(map(type, entries)) == {str} and "" not in entries:
+    if array.dtype.kind == "f" and np.ndim(y) == 1:
+        # A column of integers with gaps becomes floats in NumPy, which would round large ones.
+        own = (getattr(y, name, None) for name in ("to_pylist", "to_list", "tolist"))
+        entries = next(filter(None, own), array.tolist)()
+    types = set(map(type, entries))
+    if types == {str} and "" not in entries:
         return Labels.one_each(array)
+    if types == {int} and max(map(abs, entries)) < 2**63:
+        return Labels.one_each(np.array(entries))
     names, lengths = [], np.zeros(len(entries), np.int64)
     for row, entry in enumerate(entries):
         several = entry if isinstance(entry, _COLLECTIONS) else (entry,)

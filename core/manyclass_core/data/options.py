@@ -43,6 +43,12 @@ class ReadOptions:
         except LookupError as error:
             raise InputError(f"{self.encoding!r} is not a known text encoding") from error
 
+    @property
+    def known_names(self) -> set[str]:
+        """Column names by which a header can be told from data, in lower case."""
+        names = (self.label or "label", *(self.columns or ["text"]))
+        return {name.strip().casefold() for name in names}
+
     def expecting(self, kind: Kind, columns: Sequence[str]) -> Self:
         """For rows that must match a model or earlier rows. The user's own choices stand."""
         return replace(self, kind=self.kind or kind, columns=self.columns or columns)

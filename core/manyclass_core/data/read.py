@@ -17,7 +17,7 @@ from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, names_of, opened
 from manyclass_core.errors import InputError
 
-__all__ = ["ReadOptions", "expand", "is_mapped", "read_blocks", "read_rows"]
+__all__ = ["ReadOptions", "expand", "is_mapped", "read_blocks", "read_labels", "read_rows"]
 
 _BLOCK_ROWS = 1 << 16
 _BLOCK_VALUES = 1 << 23
@@ -65,7 +65,7 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
     index, count = part
     files, labels = expand(paths), None
     if options.labels_file and options.labelled:
-        labels = _labels_file(Path(options.labels_file), options)
+        labels = read_labels(Path(options.labels_file), options)
         options = replace(options, labelled=False)
     total, first_shape = 0, None
     for path in files:
@@ -113,7 +113,8 @@ def _shape(rows: Rows) -> str:
     return f"{kind_of(features)} rows{width}{extras}"
 
 
-def _labels_file(path: Path, options: ReadOptions) -> Labels:
+def read_labels(path: Path, options: ReadOptions) -> Labels:
+    """A .npy of labels, or text with a row's labels on each line."""
     with opened(path, ReadOptions(encoding=options.encoding)) as source:
         if source.format() == "npy":
             return as_labels(npy_array(source))

@@ -161,10 +161,11 @@ def _text_format(head: str, options: ReadOptions) -> Format:
         return "jsonl"
     if re.search(r"(?<!\S)__label__", head):
         return "fasttext"
+    cells = re.split(r"[,;\t|]", head.partition("\n")[0].casefold())
+    if len(cells) > 1 and options.known_names & {cell.strip(' "') for cell in cells}:
+        return "csv"
     if options.kind == "text":
-        cells = re.split(r"[,;\t|]", head.partition("\n")[0].casefold())
-        named = {cell.strip(' "') for cell in cells} & {name.casefold() for name in options.columns}
-        return "csv" if named and len(cells) > 1 else "fasttext"
+        return "fasttext"
     if options.kind == "sparse" or _LIBSVM_LINE.search(head):
         return "libsvm"
     return "fasttext" if options.labels_file and not options.columns else "csv"
