@@ -8,7 +8,9 @@ from manyclass_core.learning.validation import Outcome
 from manyclass_core.model.model import Model
 
 
-def reach(state: State, name: str, model: Model, outcome: Outcome | None) -> None:
+def reach(
+    state: State, name: str, model: Model, outcome: Outcome | None, eligible: bool = True
+) -> None:
     """Record a model under a milestone's name, which stands for the best model of that name."""
     progress = state.progress
     score = None if outcome is None else outcome.score()
@@ -21,7 +23,7 @@ def reach(state: State, name: str, model: Model, outcome: Outcome | None) -> Non
         earlier = milestones[other].score if other in milestones else None
         return score is None or earlier is None or score.log_loss < earlier.log_loss
 
-    if beats(progress.kept):
+    if eligible and beats(progress.kept):
         familiarity = model.familiarity if outcome is None else outcome.familiarity(model)
         state.best, progress.kept = replace(model, familiarity=familiarity), name
     if beats(name):

@@ -162,6 +162,15 @@ class Outcome:
     def loss(self) -> float:
         return float(np.average(self.losses, weights=self.contests.weights))
 
+    def beats(self, losses: Array) -> bool:
+        """Whether it is better than the model with these losses by more than chance would be.
+
+        Few rows can show little, so less is asked of them: from 0.5 standard errors at 250 rows
+        to 2 at 4,000.
+        """
+        gains = (losses - self.losses) * self.contests.weights
+        return bool(gains.mean() > gains.std() / np.sqrt(max(1000, len(gains) / 4)))
+
     def of_bands(self, count: int, bias: Array) -> "Outcome":
         """The outcome of a model with the first bands alone."""
         return Outcome(replace(self.contests, dots=self.contests.dots[:, :, :count]), bias)

@@ -10,7 +10,7 @@ from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.dense.basis import Basis
 from manyclass_core.learning.dense.discriminant import Discriminant
-from manyclass_core.learning.dense.judging import scout, sketch_of, validate
+from manyclass_core.learning.dense.judging import scout, sketch_of, uneven, validate
 from manyclass_core.learning.dense.survey import ClassSums
 from manyclass_core.learning.validation import RIVALS, Outcome
 
@@ -67,7 +67,7 @@ def put_first_iterate(state: State, projected: Outcome, width: int) -> float:
     bias = share * projected.bias + (1 - share) * prior
     weights = share * board["weights"][:, :width]
     board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
-    return share * projected.loss + (1 - share) * blind  # or less, since the loss is convex
+    return Outcome(replace(contests, dots=share * contests.dots), bias).loss
 
 
 def _rescale(
@@ -84,7 +84,8 @@ def _rescale(
     if finely:
         by_band = [Knob(0.3, [band], offset=scales[band] * penalties[band]) for band in every]
         together = Knob(1, every, offset=scales @ penalties)
-        fitted = calibrate(fitted.outcome, [Knob(0.3, offset=log_mass), together, *by_band])
+        frequency = Knob(0.3 if uneven(state) else 1e-3, offset=log_mass)
+        fitted = calibrate(fitted.outcome, [frequency, together, *by_band])
         scales, prior = scales * fitted.gains[0], prior + float(fitted.turns[0])
 
     gains = np.repeat(scales, np.diff(edges))

@@ -86,14 +86,18 @@ def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
 
 def trained_knobs(state: State, bands: int) -> list[Knob]:
     """A temperature, and corrections for rare classes, which overfit their few rows."""
-    counts, every = state.board["train.counts"], range(bands)
-    rarity = counts**-0.5
-    return [
-        Knob(1, every, offset=state.board["bias"] - np.log(state.board["train.mass"])),
-        Knob(0.3, every, gain=rarity),
-        Knob(1, offset=rarity),
-        Knob(0.2, offset=np.log(state.board["train.mass"])),
-    ]
+    every, prior = range(bands), np.log(state.board["train.mass"])
+    temperature = Knob(1, every, offset=state.board["bias"] - prior)
+    if not uneven(state):
+        return [temperature]
+    rarity = state.board["train.counts"] ** -0.5
+    return [temperature, Knob(0.3, every, rarity), Knob(1, offset=rarity), Knob(0.2, offset=prior)]
+
+
+def uneven(state: State) -> bool:
+    """Whether class sizes mean anything. Where they are all alike, a smaller class is only one
+    that lost a row to validation, and a fit would learn to favour it."""
+    return bool(np.log(state.board["counts"]).std() > 0.25)
 
 
 def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[Knob]) -> Outcome:

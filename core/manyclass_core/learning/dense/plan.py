@@ -36,6 +36,7 @@ from manyclass_core.learning.dense.survey import find_origin, take_survey
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.split import split_reads
 from manyclass_core.learning.stages import open_stage, take_round
+from manyclass_core.learning.validation import Outcome
 
 CLOSED_FORM = "closed form"
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
@@ -72,6 +73,7 @@ def start(state: State) -> Next:
     whole, projected = outcomes
     if state.settings.closed_form:
         reach(state, CLOSED_FORM, model_of(state, trained=False), whole)
+        state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
     loss = put_first_iterate(state, projected, kept)
     step_size = state.settings.step_size or _schedule(state).step_size
     return _open_phase(state, "projected", loss, step_size)
@@ -104,11 +106,11 @@ def judge(state: State) -> Next:
     outcome = yield from validate(state, edges)
     assert outcome is not None
     outcome = tune(state, outcome, edges, trained_knobs(state, 1))
-    reach(state, _MILESTONES[phase], model_of(state, trained=True), outcome)
+    _reach_trained(state, _MILESTONES[phase], outcome)
     before = Course(**state.notes["course"])
     if not outcome.loss < before.loss:
         board.put_all({name: board[f"before.{name}"] for name in TRAINED})
-    course = before.after(outcome.loss, _schedule(state))
+    course = before.after(outcome.loss, _beats(state, outcome, "projected"), _schedule(state))
     if not state.has_time_for():
         return conclude
     if not course.over:
@@ -129,7 +131,7 @@ def recover(state: State) -> Next:
     outcome = yield from validate(state, edges, sketch=sketch)
     assert outcome is not None
     outcome = tune(state, outcome, edges, [*trained_knobs(state, 2), *knobs])
-    reach(state, "recovery", model_of(state, trained=True), outcome)
+    _reach_trained(state, "recovery", outcome)
     wide = _schedule(state)
     # What one step in the new coordinates gained tells what more of them would.
     if course.loss - outcome.loss < 2 * wide.bar * outcome.loss:
@@ -168,6 +170,16 @@ def conclude(state: State) -> Next:
         state.best = replace(best, weights=board["weights"], bias=board["bias"])
     state.progress.fraction = 1.0
     return None
+
+
+def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
+    # In a tie the closed form is kept: it holds up far better when new rows differ from these.
+    reach(state, name, model_of(state, trained=True), outcome, _beats(state, outcome, "whole"))
+
+
+def _beats(state: State, outcome: Outcome, closed_form: str) -> bool:
+    losses = state.board.get(f"losses.{closed_form}")
+    return losses is None or outcome.beats(losses)
 
 
 def _take_round(state: State, everything: bool = False) -> Rounds[bool]:

@@ -60,15 +60,15 @@ class Course:
     loss: float  # of the best model of the phase
     stages: int = 0
     halvings: int = 0
-    paid: bool = False  # whether any stage has
+    paid: bool = False  # whether any stage has clearly beaten the closed form
     over: bool = False
 
-    def after(self, loss: float, schedule: Schedule) -> "Course":
+    def after(self, loss: float, paid: bool, schedule: Schedule) -> "Course":
         """Large gains keep the step, small ones halve it, and a stage that lost quarters it."""
         gain = (self.loss - loss) / max(loss, 1e-3) if math.isfinite(loss) else -math.inf
-        course = replace(self, stages=self.stages + 1)
+        course = replace(self, stages=self.stages + 1, paid=self.paid or paid)
         if gain > 0:
-            course = replace(course, loss=loss, paid=self.paid or gain > schedule.bar)
+            course = replace(course, loss=loss)
         if self.step_size > 4 * schedule.step_size and gain <= 0:
             return replace(course, step_size=schedule.step_size)
         halvings = 0 if gain > 8 * schedule.bar else 1 if gain > 0 else 2
