@@ -21,7 +21,7 @@ def check_update(update: Update, task: Task) -> None:
 
 
 def check_shapes(declared: Mapping[str, tuple[Shape, bool]], task: Task) -> None:
-    """What can be checked before allocating: each array's shape, and whether it is only some rows."""
+    """The checks that need no data, from each shape and whether it is only some rows."""
     if missing := task.returns.keys() - declared.keys():
         raise TrainingError(f"the update lacks {min(missing)!r}")
     for name, (shape, partial) in declared.items():

@@ -6,15 +6,23 @@ It knows the toy plan. Just before the fault fires, it prints "fired".
 import os
 import signal
 import sys
+import time
 from itertools import count
 
 from manyclass.cli.main import main
-from tests.rig import toy
+from manyclass_core.engine.work import Work
+from tests.rig import toy  # noqa: F401
 
 
 def fire(number=signal.SIGKILL):
     print("fired", flush=True)
     os.kill(os.getpid(), number)
+
+
+def fire_soon():
+    """Once what other threads have under way has got through."""
+    time.sleep(0.3)
+    fire()
 
 
 def before_call(owner, name, nth, action):
@@ -32,19 +40,19 @@ def arm(fault):
     from manyclass_proto import bundles
 
     match fault:
-        case "dies-pulling":  # on the data frame of its second pull, after those of one shard
+        case "dies-pulling":  # between the manifest and the data of its second pull
             from manyclass_worker.replica import Replica
 
             before_call(Replica, "catch_up", 2, lambda: before_call(bundles, "_data_of", 1, fire))
         case "dies-stepping" | "freezes":
             number = signal.SIGSTOP if fault == "freezes" else signal.SIGKILL
-            before_call(toy.time, "sleep", 5, lambda: fire(number))
+            before_call(Work, "random", 5, lambda: fire(number))
         case "dies-pushing":  # between the row ids and the values of its fifth update
-            before_call(bundles, "_data_prefix", 10, lambda: (_SLEEP(0.2), fire()))
+            before_call(bundles, "_data_prefix", 10, fire_soon)
         case "dies-mid-round":
             from manyclass_server.driver import Driver
 
-            before_call(Driver, "deliver", 3 * 5 + 2, lambda: (_SLEEP(0.2), fire()))
+            before_call(Driver, "deliver", 3 * 5 + 2, fire_soon)
         case "dies-mid-checkpoint":  # with a stage's arrays written, but not its manifest
             from manyclass_server.checkpoint import Checkpoint
 
@@ -52,8 +60,6 @@ def arm(fault):
         case _:
             assert fault == "none"
 
-
-_SLEEP = toy.time.sleep
 
 if __name__ == "__main__":
     arm(sys.argv.pop(1))

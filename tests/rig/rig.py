@@ -44,12 +44,13 @@ class Rig(ExitStack):
         self.store = self.running.monitor.store
         return self.running
 
-    def worker(self, name, address=None, **arguments):
-        """In this process. It has joined by the time that this returns."""
+    def worker(self, name, address=None, wait=True, **arguments):
+        """In this process. Unless told not to `wait`, it has joined when this returns."""
         worker = Worker(Endpoint(address or self.address, TOKEN, self.tls), name=name, **arguments)
         self.callback(in_background(worker.work).join)
         self.callback(worker.stop)
-        self.await_worker(name)
+        if wait:
+            self.await_worker(name)
         return worker
 
     def await_worker(self, name):

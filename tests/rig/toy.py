@@ -64,9 +64,7 @@ def stage(state):
         state.board.put("weights", weights, changed=touched)
         state.board.put("velocity", velocity)
         progress.train_loss = float(np.abs(velocity).mean())
-    encoder = DenseEncoder(np.zeros(WIDTH), np.eye(WIDTH, dtype=np.float32))
-    ones = np.ones(CLASSES, np.float32)
-    state.best = Model(np.arange(CLASSES), encoder, weights, ones, ones)
+    state.best = model_of(weights)
     notes["step_size"] *= 0.8
     notes["local_steps"] += 1
     return stage if "endless" in notes or state.round < ROUNDS else None
@@ -80,6 +78,12 @@ def step(work, local_steps, pause):
     classes, first = np.unique(batch.labels.names[batch.labels.codes.values], return_index=True)
     work.tick(len(batch))
     return {"pull": Part(batch.features[first] - weights[classes], classes.astype(np.int32))}
+
+
+def model_of(weights):
+    encoder = DenseEncoder(np.zeros(WIDTH), np.eye(WIDTH, dtype=np.float32))
+    ones = np.ones(CLASSES, np.float32)
+    return Model(np.arange(CLASSES), encoder, weights, ones, ones)
 
 
 def undisturbed(shards):

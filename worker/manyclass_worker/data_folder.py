@@ -47,9 +47,11 @@ class DataFolder:
                 yield from expand([path])
 
     def _inside(self, path: Path) -> Path:
-        if not path.resolve().is_relative_to(self._root):
-            name = path.relative_to(self._root)
-            raise InputError(f"{name} is a link that leaves the worker's data folder")
+        name = path.relative_to(self._root)
+        # From the top down, so that a refusal names the link and nothing that lies beyond it.
+        for step in (*reversed(name.parents), name):
+            if not (self._root / step).resolve().is_relative_to(self._root):
+                raise InputError(f"{step} is a link that leaves the worker's data folder")
         return path
 
     def _digest(self, path: Path) -> str:

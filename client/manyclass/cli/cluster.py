@@ -85,7 +85,7 @@ def worker(
     ] = None,
     name: Annotated[str | None, typer.Option(help="[default: host name and process id]")] = None,
     threads: Threads = None,
-    ready_file: Annotated[
+    heartbeat_file: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="Touched at each heartbeat, for a health check."),
     ] = None,
@@ -100,7 +100,7 @@ def worker(
     from manyclass_worker.worker import Worker
 
     holdings = Holdings(folder=DataFolder(data) if data else None)
-    heard = ready_file.touch if ready_file else lambda: None
+    heard = heartbeat_file.touch if heartbeat_file else lambda: None
     Worker(remote.endpoint(), holdings, name=name, heard=heard).work()
 
 

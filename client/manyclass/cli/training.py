@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from manyclass.cli import display
 from manyclass.cli.connection_options import Remote, with_remote
 from manyclass.cli.data_options import DataPaths, with_read_options
-from manyclass.cli.flags import with_flags
+from manyclass.cli.method_options import with_settings
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 from manyclass_core.settings import Settings
@@ -39,25 +39,10 @@ Shards = Annotated[
 ]
 
 
-def _settings(
-    method: Annotated[
-        Literal["auto", "paper"], typer.Option(help="The tuned recipe, or the published one.")
-    ] = "auto",
-    time_limit: Annotated[
-        float | None, typer.Option(metavar="S", help="Finish in about this many seconds.")
-    ] = None,
-    seed: Annotated[int, typer.Option(metavar="N", help="Of all random choices.")] = 0,
-    class_weight: Annotated[
-        Literal["balanced"] | None, typer.Option(help="Weigh all classes equally.")
-    ] = None,
-) -> Settings:
-    return Settings(method=method, seed=seed, time_limit=time_limit, class_weight=class_weight)
-
-
 @commands.command()
 @with_remote
 @with_read_options
-@with_flags(settings=_settings)
+@with_settings
 def train(
     data: DataPaths,
     options: ReadOptions,

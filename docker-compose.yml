@@ -1,0 +1,58 @@
+# docker compose up --scale worker=4        then        docker compose exec server manyclass demo
+# docs/cluster.md explains the rest.
+name: manyclass
+
+x-common: &common
+  build: .
+  init: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+
+x-joining: &joining
+  MANYCLASS_SERVER: server:50051
+  MANYCLASS_TOKEN_FILE: /token/token
+
+services:
+  server:
+    <<: *common
+    # Without TLS, on Compose's private network. The host sees the ports on its loopback alone.
+    command: server --grpc 0.0.0.0:50051 --http 0.0.0.0:8080 --insecure --allow-host server
+    environment: *joining
+    ports:
+      - 127.0.0.1:${MANYCLASS_GRPC_PORT:-50051}:50051
+      - 127.0.0.1:${MANYCLASS_HTTP_PORT:-8080}:8080
+    volumes: ["state:/state", "token:/token", "cache:/cache"]
+    restart: unless-stopped
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from http.client import HTTPConnection as C; c = C('127.0.0.1', 8080);
+          c.request('GET', '/healthz'); exit(c.getresponse().status != 200)
+      interval: 3s
+      timeout: 10s
+      start_period: 60s
+
+  worker:
+    <<: *common
+    command: worker --data /data --heartbeat-file /tmp/heartbeat
+    environment:
+      <<: *joining
+      # Workers share this host's cores, so scale them to the number of cores.
+      MANYCLASS_THREADS: ${MANYCLASS_THREADS:-1}
+    # MANYCLASS_DATA is an optional folder of the host. Without it, /data is an empty volume.
+    volumes: ["${MANYCLASS_DATA:-no-data}:/data:ro", "token:/token:ro", "cache:/cache"]
+    depends_on:
+      server: { condition: service_healthy }
+    restart: unless-stopped
+    healthcheck:
+      test: find /tmp/heartbeat -mmin -1 | grep -q .
+      interval: 3s
+      start_period: 60s
+
+volumes:
+  state:
+  token:
+  cache:
+  no-data:

@@ -1,0 +1,129 @@
+"""The cluster of docker-compose.yml, on a real engine."""
+
+import os
+import secrets
+import socket
+import subprocess
+from contextlib import closing
+
+import httpx
+import numpy as np
+import pytest
+
+from manyclass import Client, TokenError, WorkerFiles
+from manyclass_core.learning.synthetic import demo_rows
+from tests.rig.rig import ROOT, until
+
+docker = pytest.importorskip("docker")
+pytestmark = [pytest.mark.compose, pytest.mark.timeout(900)]
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def address_of(container):
+    container.reload()
+    (network,) = container.attrs["NetworkSettings"]["Networks"].values()
+    return network["IPAddress"]
+
+
+class Stack:
+    def __init__(self, data):
+        self.project = f"manyclass-test-{secrets.token_hex(4)}"
+        self.data, self.grpc, self.http = data, free_port(), free_port()
+        self.engine = docker.from_env()
+
+    def compose(self, *arguments):
+        own = {"GRPC_PORT": self.grpc, "HTTP_PORT": self.http, "DATA": self.data}
+        environment = os.environ | {f"MANYCLASS_{name}": str(own[name]) for name in own}
+        command = ["docker", "compose", "--project-name", self.project, *arguments]
+        return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
+
+    def containers(self, service):
+        labels = [
+            f"com.docker.compose.project={self.project}",
+            f"com.docker.compose.service={service}",
+        ]
+        return self.engine.containers.list(filters={"label": labels})
+
+    def client(self, token=None):
+        return Client(f"127.0.0.1:{self.grpc}", token or self.token, patience=60)
+
+    def get(self, path, token=None):
+        headers = {"Authorization": f"Bearer {token or self.token}"}
+        return httpx.get(f"http://127.0.0.1:{self.http}{path}", headers=headers, trust_env=False)
+
+
+@pytest.fixture(scope="module")
+def stack(tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    data.chmod(0o755)
+    stack = Stack(data)
+    with closing(stack.engine):
+        try:
+            stack.compose("up", "--build", "--wait", "--scale", "worker=3")
+            stack.token = stack.compose("exec", "-T", "server", "manyclass", "token").strip()
+            yield stack
+        finally:
+            print(stack.compose("logs", "--tail", "30"))
+            stack.compose("down", "--volumes", "--rmi", "local")
+
+
+def test_it_runs_unprivileged_on_loopback_and_lets_no_stranger_in(stack):
+    (server,) = stack.containers("server")
+    assert {place["HostIp"] for places in server.ports.values() for place in places} == {
+        "127.0.0.1"
+    }
+    for container in (server, *stack.containers("worker")):
+        assert container.exec_run("id -u").output.strip() == b"1000"
+        assert container.health == "healthy"
+    assert stack.get("/api/v1/status").json()["workers"] == 3
+    assert stack.get("/api/v1/status", "wrong").status_code == 401
+    with stack.client("wrong") as client, pytest.raises(TokenError):
+        client.runs()
+
+
+def test_workers_train_on_the_read_only_data_folder(stack):
+    rows, _ = demo_rows(classes=50, rows=2000, width=16, test_rows=1)
+    np.savez(stack.data / "train.npz", X=rows.features, y=rows.labels.codes.values)
+    assert stack.containers("worker")[0].exec_run("touch /data/new").exit_code != 0
+    with stack.client() as client:
+        status = client.train(WorkerFiles("train.npz")).wait()
+    assert (status.rows, len(status.shards), status.communication.bytes_of_rows) == (2000, 8, 0)
+
+
+def test_a_killed_worker_and_a_server_back_at_a_new_address_change_nothing(stack):
+    rows, test = demo_rows(classes=4000, rows=40_000, width=96, test_rows=1000)
+    with stack.client() as client:
+        calm = client.train(rows)
+        expected = calm.result()
+
+        run = client.train(rows)
+        until(lambda: run.status().round >= 2)
+        (server,), victim = stack.containers("server"), stack.containers("worker")[0]
+        victim.kill()
+        until(lambda: client.status().workers == 2)
+        until(lambda: run.status().phase != "survey")
+        assert not run.status().ended
+        old_address = address_of(server)
+        server.stop(timeout=0)
+        victim.start()  # and takes the server's address
+        server.start()
+        assert address_of(server) != old_address
+        model = run.result()
+
+    assert np.array_equal(model.weights, expected.weights)
+    truth = test.labels.names[test.labels.codes.values]
+    assert (model.top_k(test.features, 1)[0][:, 0] == truth).mean() > 0.5
+    before, after = (stack.get(f"/api/v1/runs/{id}").json() for id in (calm.id, run.id))
+    assert before["communication"]["pushes"] == 8 * before["round"]
+    assert before["communication"]["bytes_of_rows"] >= rows.features.nbytes
+    assert (after["state"], after["round"]) == ("succeeded", before["round"])
+    assert after["communication"]["pushes"] >= 8 * after["round"]
+    assert stack.get("/api/v1/status").json()["started"] > after["created"]
+
+
+def test_the_documented_command_trains_the_demo(stack):
+    assert "synthetic test rows" in stack.compose("exec", "-T", "server", "manyclass", "demo")
