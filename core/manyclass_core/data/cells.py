@@ -1,5 +1,6 @@
 """What a table's cells hold, and the numbers in them."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
@@ -115,6 +116,8 @@ def _written_numbers(cells: ArrowArray, decimal: str | None) -> Array:
         return numbers
     written = cells = pc.utf8_trim_whitespace(cells)
     commas, points = (pc.match_substring(cells, mark) for mark in ",.")
+    if (at := first_true(pc.and_(commas, points))) is not None:
+        raise _not_a_number(written, at)
     if decimal is None and commas.true_count and not points.true_count:
         if pc.match_substring_regex(cells, _MAYBE_THOUSANDS).true_count == commas.true_count:
             at = first_true(commas) or 0
@@ -133,11 +136,15 @@ def _written_numbers(cells: ArrowArray, decimal: str | None) -> Array:
     if (numbers := _parse(cells)) is not None:
         return numbers
     at = bisect_left(range(len(cells)), True, key=lambda last: _parse(cells[: last + 1]) is None)
-    cell = written[at].as_py()
-    if not cell:
-        raise CellError(at, "the cell is empty")
-    hint = "; use one decimal mark and no thousands separator" if {*cell} & {*",."} else ""
-    raise CellError(at, f"{quoted(cell)} is not a number{hint if cell[-1].isdigit() else ''}")
+    raise _not_a_number(written, at)
+
+
+def _not_a_number(cells: ArrowArray, at: int) -> CellError:
+    if not (cell := cells[at].as_py()):
+        return CellError(at, "the cell is empty")
+    grouped = re.fullmatch(r"[-+]?\d[\d.,'\s]*", cell)
+    hint = "; use one decimal mark and no thousands separator" if grouped else ""
+    return CellError(at, f"{quoted(cell)} is not a number{hint}")
 
 
 def _parse(cells: ArrowArray) -> Array | None:

@@ -40,8 +40,10 @@ def check_values(rows: Rows, numbers: range) -> None:
             row, index = features.indices.owners[found[0]], features.indices.values[found[0]]
             raise _unusable(f"row {numbers[row]}, feature {index}", features.values[found[0]])
     elif isinstance(features, np.ndarray) and (found := _first_unusable(features)):
-        named = len(rows.columns) == features.shape[1]
-        column = quoted(rows.columns[found[1]]) if named else found[1] + 1
+        if len(rows.columns) == features.shape[1]:
+            column = quoted(rows.columns[found[1]])
+        else:
+            column = f"{found[1] + 1}{f' of {listed(rows.columns)}' if rows.columns else ''}"
         raise _unusable(f"row {numbers[found[0]]}, column {column}", features[found])
     if rows.weights is not None:
         for row in np.flatnonzero(~(np.isfinite(rows.weights) & (rows.weights >= 0)))[:1]:

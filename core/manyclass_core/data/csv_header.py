@@ -23,7 +23,6 @@ _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
 @dataclass(frozen=True)
 class Header:
     delimiter: str
-    quoting: bool
     names: list[str]
     lines: int  # above the data
     spaced: bool = False  # a space follows each delimiter
@@ -33,17 +32,17 @@ class Header:
 def find_header(block: bytes, options: ReadOptions) -> Header:
     top = [line.decode() for line in block.split(b"\n", _LINES_ABOVE_HEADER)[:-1]]
     wanted = options.known_names
-    if plain := _naming(wanted, top[:1], ",", True):
+    if plain := _naming(wanted, top[:1], ","):
         return plain
-    sniffed, quoted = _sniff(block)
+    sniffed = _sniff_delimiter(block)
     # A title can mislead the sniffer in a short file. A known column's name cannot.
     for delimiter in (sniffed, *_DELIMITERS):
-        if header := _naming(wanted, top, delimiter, quoted or delimiter != "\t"):
+        if header := _naming(wanted, top, delimiter):
             return header
-    return _first_full_line(top, sniffed, quoted or sniffed != "\t")
+    return _first_full_line(top, sniffed)
 
 
-def _naming(wanted: set[str], top: list[str], delimiter: str, quoting: bool) -> Header | None:
+def _naming(wanted: set[str], top: list[str], delimiter: str) -> Header | None:
     """The first line that names a wanted column and is not just one of several full rows."""
     above = 0
     for number, line in enumerate(top, 1):
@@ -51,14 +50,14 @@ def _naming(wanted: set[str], top: list[str], delimiter: str, quoting: bool) -> 
         filled = sum(map(bool, names))
         if filled > above and wanted & {name.casefold() for name in names}:
             if len(names) == 1:
-                return Header(_NO_DELIMITER, quoting, names, number)
+                return Header(_NO_DELIMITER, names, number)
             spaced = line.count(f"{delimiter} ") == len(names) - 1
-            return Header(delimiter, quoting, names, number, spaced)
+            return Header(delimiter, names, number, spaced)
         above = 0 if line.startswith("#") else filled
     return None
 
 
-def _first_full_line(top: list[str], delimiter: str, quoting: bool) -> Header:
+def _first_full_line(top: list[str], delimiter: str) -> Header:
     """With no name to look for, that line is the header unless it is mostly numbers."""
     rows = [_cells(line, delimiter) for line in top]
     filled = [sum(map(bool, cells)) for cells in rows]
@@ -68,13 +67,13 @@ def _first_full_line(top: list[str], delimiter: str, quoting: bool) -> Header:
     names = rows[above] or [""]
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
     if 2 * len(numbers) < len(names):
-        return Header(delimiter, quoting, names, above + 1)
+        return Header(delimiter, names, above + 1)
     if numbers != [str(place) for place in range(len(numbers))]:
         names = [f"column{place + 1}" for place in range(len(names))]
-        return Header(delimiter, quoting, names, above, named=False)
+        return Header(delimiter, names, above, named=False)
     if len(numbers) < 4:
         raise InputError(f"line {above + 1} could be a header or data; give the columns names")
-    return Header(delimiter, quoting, names, above + 1)  # pandas names columns 0, 1, 2 and so on.
+    return Header(delimiter, names, above + 1)  # pandas names columns 0, 1, 2 and so on.
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -85,19 +84,18 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
-def _sniff(block: bytes) -> tuple[str, bool]:
-    """The delimiter, and whether cells are quoted: in a TSV, quotes may be plain text."""
+def _sniff_delimiter(block: bytes) -> str:
     import duckdb
 
     offline = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-    query = """SELECT Delimiter, Quote FROM sniff_csv(
+    query = """SELECT Delimiter FROM sniff_csv(
         ?, all_varchar = true, ignore_errors = true, comment = '', max_line_size = ?)"""
     three_lines = sum(map(len, block.split(b"\n", 3)[:3]))
     head = block[: block.find(b"\n", max(_SNIFFED_BYTES, three_lines)) + 1 or None]
     with TemporaryDirectory() as folder, duckdb.connect(config={**offline, "threads": 1}) as db:
         (path := Path(folder, "head.csv")).write_bytes(head)
         try:
-            ((delimiter, quote),) = db.execute(query, [str(path), len(head) + 1]).fetchall()
+            ((delimiter,),) = db.execute(query, [str(path), len(head) + 1]).fetchall()
         except duckdb.Error as error:
-            raise InputError("cannot tell how its cells are separated and quoted") from error
-    return delimiter, quote == '"'
+            raise InputError("cannot tell how its cells are separated") from error
+    return str(delimiter)

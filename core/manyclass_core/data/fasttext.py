@@ -14,11 +14,14 @@ from manyclass_core.data.source import Source
 from manyclass_core.jit import kernel
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
+_WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()
 _NEWLINE, _SPACE = b"\n "
 
 
 def read_fasttext(source: Source) -> Iterator[Rows]:
     for _, block in source.line_blocks():
+        for space in _WIDE_SPACES:
+            block = block.replace(space, b" ")
         text, names = np.empty((2, len(block)), np.uint8)
         text_starts, label_starts = np.zeros((2, block.count(b"\n") + 1), np.int64)
         name_starts = np.zeros(len(block) // len(_PREFIX) + 1, np.int64)

@@ -12,6 +12,7 @@ import numpy as np
 
 from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.errors import InputError
 
 UNKNOWN = -1
 
@@ -99,7 +100,10 @@ class Labels:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         names = names_from_arrays(under("names", arrays))
-        return cls(names, Ragged.from_arrays(under("codes", arrays)))
+        codes = Ragged.from_arrays(under("codes", arrays))
+        if len(codes.values) and not 0 <= codes.values.min() <= codes.values.max() < len(names):
+            raise InputError("the arrays are damaged: a label has no name")
+        return cls(names, codes)
 
     def to_arrays(self) -> Arrays:
         names = prefixed("names", names_to_arrays(self.names))

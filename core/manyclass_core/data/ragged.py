@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from manyclass_core.arrays import Array, Arrays
+from manyclass_core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +33,12 @@ class Ragged:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["values"], arrays["starts"])
+        """Checked, since kernels trust `starts` to stay inside `values`."""
+        values, starts = arrays["values"], arrays["starts"]
+        typed = values.ndim == starts.ndim == 1 and starts.dtype == np.int64 and len(starts)
+        if not typed or starts[0] or starts[-1] != len(values) or (starts[1:] < starts[:-1]).any():
+            raise InputError("the arrays are damaged: lists do not line up with their values")
+        return cls(values, starts)
 
     def to_arrays(self) -> Arrays:
         return {"values": self.values, "starts": self.starts}

@@ -10,6 +10,7 @@ from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import Kind as Kind
 from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,6 +105,10 @@ class Rows:
         labels = Labels.from_arrays(found) if (found := under("labels", arrays)) else None
         columns = Strings.from_arrays(found).tolist() if (found := under("columns", arrays)) else []
         weights, groups = arrays.get("weights"), arrays.get("groups")
+        sizes = {len(part) for part in (features, labels, weights, groups) if part is not None}
+        sparse = isinstance(features, Sparse) and features
+        if len(sizes) > 1 or (sparse and len(sparse.values) != len(sparse.indices.values)):
+            raise InputError("the arrays are damaged: their lengths differ")
         return cls(features, labels, weights, groups, columns=tuple(columns))
 
 

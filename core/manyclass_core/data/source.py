@@ -136,11 +136,12 @@ class Source:
             block = text.encode()
             if (bad := text.find("\0")) < 0:
                 return block
+            cause = "a NUL byte"
         except UnicodeEncodeError as error:
-            bad = error.start
+            bad, cause = error.start, "a stray byte"
         line += text.count("\n", 0, bad)
         encoding = self.options.encoding.removesuffix("-sig").upper()
-        raise InputError(f"line {line}: not {encoding} text; name its encoding with --encoding")
+        raise InputError(f"line {line}: {cause}; if this is not {encoding} text, use --encoding")
 
     def format(self) -> Format:
         """The user's word, else the suffix's, else what the first bytes and the model suggest."""

@@ -40,7 +40,9 @@ def read_jsonl(source: Source) -> Iterator[Rows]:
             table = _json_table(block)
         except pa.ArrowException as error:
             cause = first_line(error).removeprefix("JSON parse error: ").partition(" in row ")[0]
-            raise InputError(f"line {line + _first_bad_line(block)}: {cause}") from error
+            raise InputError(
+                f"line {line + _first_bad_line(block)}: unusable JSON ({cause})"
+            ) from error
         if len(table):
             layout = layout or Layout(table, source.options)
             yield layout.rows(table)

@@ -64,6 +64,7 @@ def test_flags_choose_columns_and_split_labels(read):
         ('e,label\n"[ 1.\n  2.5]",a\n', [1, 2.5]),
         ("id,a,b,label\n9,True,16777217,a\n", [1, 16777217]),
         ('text\tlabel\n"open\ta\nshut" here\tb\n', '"open'),
+        ('Notes\n\ntext\tlabel\n"a\n""b"""\tx\n', 'a\n"b"'),
     ],
 )
 def test_plain_cases_need_no_flags(read, content, expected):
@@ -90,6 +91,7 @@ def test_a_comma_that_may_mark_thousands_needs_the_users_word(read):
         (CLEAN + "5,,z\n", "row 3, column 'b': the cell is empty"),
         (CLEAN + "5,n/a,z\n", "row 3, column 'b': 'n/a' is not a number"),
         (CLEAN + '"1,234.5",5,z\n', "row 3, column 'a': '1,234.5' .* no thousands separator"),
+        (CLEAN + "4.5,398,Total\n", "the last row holds the totals"),
         (CLEAN + "5,6\n7,8,z\n", "line 4: 2 cells where the header has 3"),
         ("a;label\n1;x\n2;3;y\n4;5;z\n", "line 3: 3 cells where the header has 2"),
         ('text,label\n"open,a\nplain,b\n"quoted",c\n', "line 2: a quote opens a cell"),

@@ -96,7 +96,7 @@ def test_any_libsvm_file_reads_as_python_would(read, written, gap):
     "content",
     [
         "__label__a __label__b two words\n__label__c\n",
-        "two words __label__a __label__b\n__label__c ",
+        "two\u3000words __label__a\xa0__label__b\n__label__c ",
         "\ufeff__label__a\ttwo  __label__b words __label__a\r\n__label__c\r\n",
     ],
 )

@@ -68,7 +68,7 @@ def test_a_format_is_told_from_content_even_through_gzip(read, text, expected):
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_another_encoding_is_refused_until_it_is_named(read, encoding):
     content = "text,label\ncafé,a\n".encode(encoding)
-    with pytest.raises(InputError, match=r"line \d: not UTF-8 text; .* --encoding"):
+    with pytest.raises(InputError, match=r"line \d: .* not UTF-8 text, use --encoding"):
         read(content, ".csv")
     assert features(read(content, ".csv", encoding=encoding)) == ["café"]
 

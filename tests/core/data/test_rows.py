@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -6,6 +7,7 @@ from manyclass_core.data.labels import Labels
 from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
+from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 
 quick = settings(max_examples=60, derandomize=True, deadline=None, database=None)
@@ -32,3 +34,13 @@ def test_rows_survive_the_trip_through_arrays():
     back = Rows.from_arrays(Rows(**vars(rows) | {"columns": ("title",)}).to_arrays())
     assert (features(back), labels(back), back.columns) == (["é", ""], labels(rows), ("title",))
     assert np.array_equal(back.groups, rows.groups) and back.weights.tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("name", "damaged"),
+    [("text.starts", [0, 9, 2]), ("labels.codes.values", [0, 2]), ("weights", [1])],
+)
+def test_arrays_that_would_send_a_kernel_out_of_bounds_are_refused(name, damaged):
+    arrays = as_rows(["a", "b"], [1, 2]).to_arrays() | {name: np.array(damaged)}
+    with pytest.raises(InputError, match="damaged"):
+        Rows.from_arrays(arrays)

@@ -52,7 +52,7 @@ def test_parquet_vectors_of_every_list_type_are_read_in_batches(
     [
         (4, [1, 2], "row 5, column 'v': a vector of 2 numbers where other rows have 3"),
         (0, None, "row 1, column 'v': a vector of 0 numbers"),
-        (3, [1, None, 3], "row 4, column 2: the value is missing"),
+        (3, [1, None, 3], "row 4, column 2 of 'v': the value is missing"),
     ],
 )
 def test_a_ragged_or_holed_vector_is_named(read, small_batches, row, vector, message):
