@@ -1,7 +1,8 @@
 """The stage engine: rounds of local steps at one step size, merged after each round.
 
 Work is counted in passes over the data. Each shard covers the same share of its examples in a
-round, so a small shard takes fewer steps; equal steps would let it overfit its few rows.
+round, so a small shard takes fewer steps; equal steps would let it overfit its few rows. The
+published method does ask for equal steps, and counts them exactly.
 """
 
 import math
@@ -27,28 +28,53 @@ class Stage:
     batch: int
 
 
-def open_stage(state: State, phase: Phase, stage: Stage) -> None:
+@dataclass(frozen=True)
+class ExactStage:
+    """Every shard takes the same steps, and the last round takes those that are left."""
+
+    step_size: float  # η_s
+    steps: int  # T_s
+    local_steps: int  # I_s
+    batch: int
+
+    @property
+    def rounds(self) -> int:
+        return math.ceil(self.steps / self.local_steps)
+
+
+def open_stage(state: State, phase: Phase, stage: Stage | ExactStage) -> None:
     state.notes |= {"stage": asdict(stage), "rounds_left": stage.rounds}
     progress = state.progress
     progress.phase, progress.stage = phase, progress.stage + 1
     progress.step_size = stage.step_size
-    largest = max(progress.shard_rows) * stage.passes / stage.rounds
-    progress.local_steps = math.ceil(largest / stage.batch)
+    if isinstance(stage, ExactStage):
+        progress.local_steps = stage.local_steps
+    else:
+        largest = max(progress.shard_rows) * stage.passes / stage.rounds
+        progress.local_steps = math.ceil(largest / stage.batch)
 
 
-def current_stage(state: State) -> Stage:
-    return Stage(**state.notes["stage"])
+def current_stage(state: State) -> Stage | ExactStage:
+    values = state.notes["stage"]
+    return Stage(**values) if "passes" in values else ExactStage(**values)
 
 
 def take_round(state: State, task: Task, rules: Mapping[str, Rule]) -> Rounds[bool]:
     """Play one round of the open stage, and say whether the stage has ended.
 
-    The task's worker half also gets `step_size`, `batch` and the `span` to hand to `batches`. It
-    returns its changes to the arrays in `rules`, and "loss" from `loss_part`.
+    The task's worker half also gets `step_size`, `batch` and the `span` to hand to `batches`, which
+    in an ExactStage counts steps instead. It returns its changes to the arrays in `rules`, and
+    "loss" from `loss_part`.
     """
     stage, started = current_stage(state), state.seconds
-    done = state.notes.get("passes", 0.0)
-    span = [done, done + stage.passes / stage.rounds]
+    notes, progress = state.notes, state.progress
+    steps = progress.local_steps or 0
+    if isinstance(stage, ExactStage):
+        steps = min(steps, stage.steps - steps * (stage.rounds - notes["rounds_left"]))
+        unit, length = "steps", float(steps)
+    else:
+        unit, length = "passes", stage.passes / stage.rounds
+    done = notes.get(unit, 0.0)
     updates = yield replace(
         task,
         returns={**task.returns, "loss": (2,)},
@@ -57,18 +83,18 @@ def take_round(state: State, task: Task, rules: Mapping[str, Rule]) -> Rounds[bo
             **task.arguments,
             "step_size": stage.step_size,
             "batch": stage.batch,
-            "span": span,
+            "span": [done, done + length],
         },
     )
     for name, rule in rules.items():
-        merge(state.board, updates, name, rule, state.progress.shard_rows)
+        merge(state.board, updates, name, rule, progress.shard_rows)
     loss, weight = total(updates, "loss")
-    state.progress.train_loss = float(loss / weight) if weight else None
-    state.progress.steps += state.progress.local_steps or 0
-    state.notes["passes"] = span[1]
-    state.notes["rounds_left"] -= 1
+    progress.train_loss = float(loss / weight) if weight else None
+    progress.steps += steps
+    notes[unit] = done + length
+    notes["rounds_left"] -= 1
     # Twice a round's time leaves room to validate what the last round made.
-    return not (state.notes["rounds_left"] and state.has_time_for(2 * (state.seconds - started)))
+    return not (notes["rounds_left"] and state.has_time_for(2 * (state.seconds - started)))
 
 
 def loss_part(loss: float, weight: float) -> Part:

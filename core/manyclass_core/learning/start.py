@@ -7,7 +7,10 @@ from manyclass_core.learning.census import take_census
 
 @move
 def begin(state: State) -> Next:
+    if state.init is not None:
+        state.settings.check_continuing()
     kind = state.notes["kind"] = yield from take_census(state)
+    state.settings.check_rows(kind)
     if state.init is not None and state.init.kind != kind:
         raise InputError(f"the model to continue takes {state.init.kind} rows, not {kind} ones")
     # By name, so that a run loads the code of its own method alone.

@@ -21,14 +21,27 @@ class Basis:
     shrinkage: Array  # within-class over between-class variance, the rows that a prior is worth
 
 
-def fit_basis(classes: ClassSums, scatter: Array, scale: Array, projected_width: int) -> Basis:
+def gaussian_projection(seed: int, width: int, projected_width: int) -> Array:
+    """R/√m. Its stream is its own, lest data made from the same seed line up with it."""
+    random = np.random.default_rng(seed).spawn(1)[0]
+    projection: Array = random.standard_normal((width, projected_width)) / projected_width**0.5
+    return projection
+
+
+def fit_basis(
+    classes: ClassSums,
+    scatter: Array,
+    scale: Array,
+    projected_width: int,
+    gaussian_seed: int | None = None,
+) -> Basis:
     """Whiten within classes, rotate between-class variance onto the axes, then stretch them.
 
     Stretching by the fourth root of that variance makes steps larger where classes differ more.
+    Given a seed, the leading axes are confined to the span of that Gaussian projection.
     """
     rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
-    spread = np.sqrt(scatter.diagonal() / mass)
-    unit = np.divide(1, spread, out=np.zeros_like(spread), where=_alive(spread / scale))
+    unit = unit_scales(scatter.diagonal() / mass, scale)
     to_unit = np.outer(unit, unit) / mass
     trust = classes.counts / (classes.counts + _TRUSTED_ROWS)
     between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
@@ -42,6 +55,11 @@ def fit_basis(classes: ClassSums, scatter: Array, scale: Array, projected_width:
     ridge = level * (_SHRINK + width / (spare_rows + 1))
     whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(width))).T
     strengths, rotation = np.linalg.eigh(whitening.T @ trusted @ whitening)
+    if gaussian_seed is not None:
+        span = np.linalg.solve(
+            whitening, gaussian_projection(gaussian_seed, width, projected_width)
+        )
+        strengths, rotation = _confined(strengths, rotation, span)
     strengths, axes = np.maximum(strengths[::-1], 0), whitening @ rotation[:, ::-1]
 
     noise = np.maximum(1 - ridge * (axes * axes).sum(axis=0), 0)  # within-class variance
@@ -57,6 +75,21 @@ def fit_basis(classes: ClassSums, scatter: Array, scale: Array, projected_width:
         precisions=stretch**-2.0,
         shrinkage=noise / np.maximum(signal, 1e-6),
     )
+
+
+def unit_scales(variances: Array, scale: Array) -> Array:
+    """What gives each standardised column a variance of 1, or 0 for a dead one."""
+    spread = np.sqrt(variances)
+    units: Array = np.divide(1, spread, out=np.zeros_like(spread), where=_alive(spread / scale))
+    return units
+
+
+def _confined(strengths: Array, rotation: Array, span: Array) -> tuple[Array, Array]:
+    """The same eigenproblem, solved outside the span and then within it."""
+    frame, between = np.linalg.qr(span, "complete").Q, rotation * strengths @ rotation.T
+    parts = np.hsplit(frame, [span.shape[1]])[::-1]
+    values, vectors = zip(*(np.linalg.eigh(part.T @ between @ part) for part in parts), strict=True)
+    return np.concatenate(values), np.hstack(list(map(np.matmul, parts, vectors)))
 
 
 def _alive(spread: Array) -> Array:

@@ -32,17 +32,23 @@ def damping(curvature: Array, variances: Array) -> Array:
     return divisors
 
 
+def dual_task(state: State, draws: int, exact: bool = False) -> Task:
+    """Asks for G over all standardised columns, in 16 bits unless it must be `exact`, and H."""
+    classes, width = state.progress.classes, state.progress.width
+    return Task(
+        name_of(sum_duals),
+        reads=(*split_reads(state.board), *ENCODER, "scale", "weights", "bias", "train.counts"),
+        may_return={"duals": (classes, width), "curvature": (classes,)},
+        arguments={"draws": draws, "exact": exact},
+    )
+
+
 def recover_weights(state: State, draws: int) -> Rounds[list[Knob]]:
     """Widen the board's weights. Returns the knobs of the damping, which act on band 1."""
     board = state.board
     projected = board["weights"]
     (classes, kept), width = projected.shape, state.progress.width
-    updates = yield Task(
-        name_of(sum_duals),
-        reads=(*split_reads(board), *ENCODER, "scale", "weights", "bias", "train.counts"),
-        may_return={"duals": (classes, width), "curvature": (classes,)},
-        arguments={"draws": draws},
-    )
+    updates = yield dual_task(state, draws)
     curvature = row_sums(updates, "curvature", (classes,))
     # G is summed over standardised columns, since there are fewer classes than rows to rotate.
     weights = row_sums(updates, "duals", (classes, width))
@@ -59,7 +65,7 @@ def recover_weights(state: State, draws: int) -> Rounds[list[Knob]]:
 
 
 @worker_half
-def sum_duals(work: Work, draws: int) -> Update:
+def sum_duals(work: Work, draws: int, exact: bool) -> Update:
     weights, bias = work.arrays["weights"], work.arrays["bias"]
     duals = np.zeros((len(weights), len(work.arrays["centre"])), np.float32)
     curvature = np.zeros(len(weights), np.float32)
@@ -73,6 +79,6 @@ def sum_duals(work: Work, draws: int) -> Update:
         curvature[candidates.classes] += np.abs(gradient).sum(axis=0) / 2
     touched = np.flatnonzero(curvature).astype(np.int32)
     return {
-        "duals": Part(duals.astype(bfloat16)[touched], touched),
+        "duals": Part((duals if exact else duals.astype(bfloat16))[touched], touched),
         "curvature": Part(curvature[touched], touched),
     }
