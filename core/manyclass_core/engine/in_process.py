@@ -7,6 +7,7 @@ from contextlib import suppress
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.plan import State, play
 from manyclass_core.engine.work import Shard, Work, perform
+from manyclass_core.update_checks import check_update
 
 
 def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:
@@ -28,6 +29,8 @@ def run_in_process(
             arrays = {name: state.board[name] for name in task.reads}
             stamp = state.board.versions, state.settings.seed, state.round
             updates = [perform(task, Work(shard, arrays, *stamp)) for shard in shards]
+            for update in updates:
+                check_update(update, task)
             state.seconds = time.monotonic() - started
             task = rounds.send(updates)
     return state

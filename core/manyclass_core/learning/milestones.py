@@ -24,7 +24,7 @@ def reach(
         return score is None or earlier is None or score.log_loss < earlier.log_loss
 
     if eligible and beats(progress.kept):
-        familiarity = model.familiarity if outcome is None else outcome.familiarity(model)
+        familiarity = (outcome and outcome.familiarity(model)) or model.familiarity
         state.best, progress.kept = replace(model, familiarity=familiarity), name
     if beats(name):
         milestones[name] = Milestone(name, score, state.seconds)

@@ -24,19 +24,22 @@ class ClassSampler:
     """Picks a batch's own labels, plus `draws` classes in proportion to √count.
 
     `counts` are the whole run's and `own_counts` those of the rows that batches come from.
-    With `draws` at or above the number of classes, every class is a candidate.
+    With `draws` at or above the number of classes, every class is a candidate, except that one
+    with no rows never is: it could only be pushed down, and so forgotten.
     """
 
     def __init__(self, counts: Array, own_counts: Array, draws: int, batch: int) -> None:
-        drawn = _inclusion(np.sqrt(np.maximum(counts, 1, dtype=np.float64)), draws)
-        absent = (1 - drawn) * (1 - own_counts / max(own_counts.sum(), 1)) ** batch
-        self.log_chances = np.log1p(-absent).astype(np.float32)
+        self._present = np.flatnonzero(counts)
+        drawn = _inclusion(np.sqrt(counts[self._present], dtype=np.float64), draws)
+        own_shares = own_counts[self._present] / max(own_counts.sum(), 1)
+        self.log_chances = np.zeros(len(counts), np.float32)
+        self.log_chances[self._present] = np.log1p(-(1 - drawn) * (1 - own_shares) ** batch)
         self._edges = np.cumsum(drawn)[:-1]
-        self._strata = np.arange(min(draws, len(counts)))
+        self._strata = np.arange(min(draws, len(drawn)))
 
     def candidates(self, labels: Array, random: np.random.Generator) -> Candidates:
         # Evenly spaced draws hit each class with exactly its chance, and never twice.
-        drawn = self._edges.searchsorted(self._strata + random.random(), "right")
+        drawn = self._present[self._edges.searchsorted(self._strata + random.random(), "right")]
         classes, places = np.unique(np.concatenate([labels, drawn]), return_inverse=True)
         return Candidates(classes, places[: len(labels)], self.log_chances[classes])
 

@@ -65,6 +65,8 @@ def fit_basis(
     noise = np.maximum(1 - ridge * (axes * axes).sum(axis=0), 0)  # within-class variance
     apart = ((between @ axes) * axes).sum(axis=0)
     signal = apart - noise * (len(classes.counts) - 1) / rows
+    # A few classes differ along a few axes, but one that is added later may differ along any.
+    signal = np.maximum(signal, signal.mean() * width / (width + len(classes.counts)))
     variances = apart + noise * spare_rows / rows
     # With few classes most strengths are 0, yet a softmax may still find a use for those axes.
     stretch = (strengths + 0.1 * strengths.mean() + 1e-12) ** 0.25

@@ -10,9 +10,16 @@ from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.dense.basis import Basis
 from manyclass_core.learning.dense.discriminant import Discriminant
-from manyclass_core.learning.dense.judging import scout, sketch_of, uneven, validate
+from manyclass_core.learning.dense.judging import (
+    explained_share,
+    scout,
+    sketch_of,
+    uneven,
+    validate,
+)
 from manyclass_core.learning.dense.survey import ClassSums
 from manyclass_core.learning.validation import RIVALS, Outcome
+from manyclass_core.model.model import Model
 
 # Gaussian classes would have 1. Real ones have heavier tails, and take from 0.03 to 0.3.
 _FIRST_SCALE = 0.2
@@ -27,7 +34,7 @@ def put_closed_form(state: State, classes: ClassSums, basis: Basis) -> None:
         means = (weights[block] / classes.mass[block, None]) @ basis.matrix
         weights[block] = rule.weights(means, classes.counts[block])
     state.board.put_all({"weights": weights, "bias": rule.bias(weights, classes.mass)})
-    state.notes["enrolment"] = rule.to_json()
+    state.notes["enrolment"] = rule.to_json() | {"trained": False}
 
 
 def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Outcome, ...]]:
@@ -54,20 +61,33 @@ def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Ou
     return outcome, outcome.of_bands(leading, biases[leading - 1])
 
 
-def put_first_iterate(state: State, projected: Outcome, width: int) -> float:
-    """Put the model that the stages start from on the board, and return its validation loss.
+def put_first_iterate(state: State, projected: Outcome, width: int) -> tuple[float, float]:
+    """Put the model that the stages start from on the board; return its loss and share.
 
     A class's mean holds its own rows, so the closed form looks better on them than it is and
     steps fail to correct it. The less of the labels it explains, the less of it is kept.
     """
     board, contests = state.board, projected.contests
     prior = np.log(board["train.mass"] / board["train.mass"].sum())
-    blind = float(np.average(-prior[contests.classes[:, 0]], weights=contests.weights))
-    share = max(0, 1 - projected.loss / blind) if state.settings.closed_form else 0
+    share = explained_share(state, projected) if state.settings.closed_form else 0
     bias = share * projected.bias + (1 - share) * prior
     weights = share * board["weights"][:, :width]
     board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
-    return Outcome(replace(contests, dots=share * contests.dots), bias).loss
+    return Outcome(replace(contests, dots=share * contests.dots), bias).loss, share
+
+
+def with_held_out_rows(state: State, model: Model) -> Model:
+    """A closed-form model whose class means take in the rows that were held out."""
+    board = state.board
+    held, weights, bias = board["held.classes"], model.weights.copy(), model.bias.copy()
+    more = ClassSums(board["held.sums"], *board["held.tallies"].T)
+    more = more.through(board["basis"] / board["scale"][:, None])
+    counts = board["counts"][held] - more.counts
+    # Beyond this run's training rows, a class may have those of the model that it continues.
+    mass = board["train.mass"][held] + (counts - board["train.counts"][held])
+    rule = Discriminant.from_json(model.enrolment)
+    weights[held], bias[held] = rule.absorb(weights[held], mass, counts, more)
+    return replace(model, weights=weights, bias=bias)
 
 
 def _rescale(
@@ -91,5 +111,5 @@ def _rescale(
     gains = np.repeat(scales, np.diff(edges))
     biases = list(np.cumsum(penalties * scales[:, None], axis=0) + prior * log_mass)
     state.board.put_all({"weights": weights * gains, "bias": biases[-1]})
-    state.notes["enrolment"] = replace(rule, gains=rule.gains * gains, prior=prior).to_json()
+    state.notes["enrolment"] |= replace(rule, gains=rule.gains * gains, prior=prior).to_json()
     return Outcome(fitted.outcome.contests, biases[-1]), biases

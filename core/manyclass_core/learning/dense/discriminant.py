@@ -2,11 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from manyclass_core.arrays import Array
+
+if TYPE_CHECKING:
+    from manyclass_core.learning.dense.survey import ClassSums
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,10 +25,14 @@ class Discriminant:
         weights: Array = means * self._factors(counts)
         return weights
 
-    def means(self, weights: Array, counts: Array) -> Array:
-        """The inverse of `weights`."""
-        means: Array = weights / self._factors(counts)
-        return means
+    def absorb(
+        self, weights: Array, mass: Array, counts: Array, more: "ClassSums"
+    ) -> tuple[Array, Array]:
+        """The weights and bias of classes that have these, once they take in more rows."""
+        sums = weights / self._factors(np.maximum(counts, 1)) * mass[:, None] + more.sums
+        mass = mass + more.mass
+        weights = self.weights(sums / mass[:, None], counts + more.counts)
+        return weights, self.bias(weights, mass)
 
     def penalty(self, weights: Array, band: slice = slice(None)) -> Array:
         """−Σ gains × μ² / 2, over some of the coordinates."""

@@ -94,6 +94,14 @@ def trained_knobs(state: State, bands: int) -> list[Knob]:
     return [temperature, Knob(0.3, every, rarity), Knob(1, offset=rarity), Knob(0.2, offset=prior)]
 
 
+def explained_share(state: State, outcome: Outcome) -> float:
+    """How much of the loss of guessing by class size the model removes."""
+    mass, contests = state.board["train.mass"], outcome.contests
+    chances = np.maximum(mass[contests.classes[:, 0]], 1e-9) / mass.sum()
+    blind = float(np.average(-np.log(chances), weights=contests.weights))
+    return 1 - outcome.loss / blind if outcome.loss < blind else 0
+
+
 def uneven(state: State) -> bool:
     """Whether class sizes mean anything. Where they are all alike, a smaller class is only one
     that lost a row to validation, and a fit would learn to favour it."""

@@ -18,10 +18,12 @@ from manyclass_core.learning.dense.closed_form import (
     calibrate_closed_form,
     put_closed_form,
     put_first_iterate,
+    with_held_out_rows,
 )
-from manyclass_core.learning.dense.discriminant import Discriminant
+from manyclass_core.learning.dense.continuing import put_continued, put_old_coordinates
 from manyclass_core.learning.dense.judging import (
     ENCODER,
+    explained_share,
     model_of,
     scout,
     sketch_of,
@@ -39,6 +41,7 @@ from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.learning.validation import Outcome
 
 CLOSED_FORM = "closed form"
+CONTINUED = "continued model"
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
 # From this share of held-out rows on, a trained model takes one more stage to learn from them.
 _SCARCE = 0.05
@@ -51,14 +54,21 @@ def begin(state: State) -> Next:
     kept = state.notes["projected_width"] = min(
         state.settings.projected_width or chosen, progress.width
     )
+    state.settings.check_projection(kept, progress.width)
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
     yield from find_origin(state)
+    if state.init is not None:
+        put_old_coordinates(state, state.init)
     classes, scatter = yield from take_survey(state)
-    basis = fit_basis(classes, scatter, board["scale"], kept)
-    board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
     board.put_all({"train.counts": classes.counts.copy(), "train.mass": classes.mass.copy()})
-    put_closed_form(state, classes, basis)
     progress.fraction = 0.2
+    if state.init is not None:
+        put_continued(state, state.init, classes)
+        return resume
+    gaussian_seed = state.settings.seed if state.settings.projection == "gaussian" else None
+    basis = fit_basis(classes, scatter, board["scale"], kept, gaussian_seed)
+    board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
+    put_closed_form(state, classes, basis)
     return start
 
 
@@ -68,24 +78,34 @@ def start(state: State) -> Next:
     outcomes = yield from calibrate_closed_form(state, kept)
     state.progress.fraction = 0.3
     if not outcomes:
-        reach(state, CLOSED_FORM, model_of(state, trained=False), None)
+        reach(state, CLOSED_FORM, model_of(state), None)
         return conclude
     whole, projected = outcomes
     if state.settings.closed_form:
-        reach(state, CLOSED_FORM, model_of(state, trained=False), whole)
+        reach(state, CLOSED_FORM, model_of(state), whole)
         state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
-    loss = put_first_iterate(state, projected, kept)
-    step_size = state.settings.step_size or _schedule(state).step_size
-    return _open_phase(state, "projected", loss, step_size)
+    loss, explained = put_first_iterate(state, projected, kept)
+    course = _schedule(state).first_course(loss, explained, state.settings.step_size)
+    return _open_stage(state, "projected", course)
 
 
-def _open_phase(state: State, phase: Phase, loss: float, step_size: float) -> Move:
-    if state.best is not None and not state.has_time_for():
+@move
+def resume(state: State) -> Next:
+    """Start the stages from the model that this run continues."""
+    outcome = yield from validate(state, [0, state.board["weights"].shape[1]])
+    assert state.init is not None
+    reach(state, CONTINUED, replace(model_of(state), familiarity=state.init.familiarity), outcome)
+    if outcome is None:
         return conclude
-    return _open_stage(state, phase, Course(step_size, loss))
+    state.board.put_all({"losses.whole": outcome.losses, "losses.projected": outcome.losses})
+    explained = explained_share(state, outcome)
+    course = _schedule(state).first_course(outcome.loss, explained, state.settings.step_size)
+    return _open_stage(state, "finish", course)
 
 
 def _open_stage(state: State, phase: Phase, course: Course) -> Move:
+    if state.best is not None and not state.has_time_for():
+        return conclude
     state.notes["course"] = asdict(course)
     state.board.put_all({f"before.{name}": state.board[name] for name in TRAINED})
     open_stage(state, phase, _schedule(state).stage(state.progress.stage, course.step_size))
@@ -105,15 +125,14 @@ def judge(state: State) -> Next:
     edges = [0, board["weights"].shape[1]]
     outcome = yield from validate(state, edges)
     assert outcome is not None
-    outcome = tune(state, outcome, edges, trained_knobs(state, 1))
+    if state.init is None:  # Otherwise these rows may be ones that the model once learned from.
+        outcome = tune(state, outcome, edges, trained_knobs(state, 1))
     _reach_trained(state, _MILESTONES[phase], outcome)
     before = Course(**state.notes["course"])
     if not outcome.loss < before.loss:
         board.put_all({name: board[f"before.{name}"] for name in TRAINED})
     course = before.after(outcome.loss, _beats(state, outcome, "projected"), _schedule(state))
-    if not state.has_time_for():
-        return conclude
-    if not course.over:
+    if not course.over or not state.has_time_for():
         return _open_stage(state, phase, course)
     state.notes["course"] = asdict(course)
     return recover if course.paid and edges[1] < board["basis"].shape[1] else conclude
@@ -137,7 +156,7 @@ def recover(state: State) -> Next:
     if course.loss - outcome.loss < 2 * wide.bar * outcome.loss:
         return conclude
     board.put("accumulators", board["accumulators"] * board["variances"].mean())
-    return _open_phase(state, "finish", outcome.loss, wide.step_size / 2)
+    return _open_stage(state, "finish", Course(wide.step_size / 2, outcome.loss))
 
 
 @move
@@ -146,21 +165,10 @@ def conclude(state: State) -> Next:
     board, best = state.board, state.best
     assert best is not None
     board.drop(*TRAINED[:2], *(f"before.{name}" for name in TRAINED))
-    held = board["held.classes"]
-    mass, counts = board["held.tallies"].T
-    if state.progress.kept == CLOSED_FORM and len(held):
-        rule, weights, bias = (
-            Discriminant.from_json(best.enrolment),
-            best.weights.copy(),
-            best.bias.copy(),
-        )
-        own_mass, own_counts = board["train.mass"][held], board["train.counts"][held]
-        sums = rule.means(weights[held], own_counts) * own_mass[:, None]
-        sums += board["held.sums"] / board["scale"] @ board["basis"]
-        weights[held] = rule.weights(sums / (own_mass + mass)[:, None], own_counts + counts)
-        bias[held] = rule.bias(weights[held], own_mass + mass)
-        state.best = replace(best, weights=weights, bias=bias)
-    elif counts.sum() >= _SCARCE * board["counts"].sum() and state.has_time_for():
+    held_out = board["held.tallies"][:, 1].sum()
+    if not best.enrolment["trained"]:
+        state.best = with_held_out_rows(state, best)
+    elif held_out >= _SCARCE * state.progress.rows and state.has_time_for():
         board.put_all({"weights": best.weights, "bias": best.bias})
         schedule = _schedule(state)
         stage = schedule.stage(state.progress.stage, schedule.step_size / 2)

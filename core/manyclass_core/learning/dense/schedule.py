@@ -46,6 +46,11 @@ class Schedule:
     def step_size(self) -> float:
         return 0.64 / math.sqrt(self.width)
 
+    def first_course(self, loss: float, explained: float, step_size: float | None) -> "Course":
+        """Where stages are dear and the start explains nearly all, one careful stage is tried."""
+        halvings = 2 if explained > 0.95 and self.bar > 0.005 else 0
+        return Course(step_size or self.step_size / 2**halvings, loss, halvings=halvings)
+
     def stage(self, number: int, step_size: float) -> Stage:
         """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
         first = min(2 * self.shards, 6)

@@ -23,11 +23,16 @@ _SAMPLE_ROWS = 2048
 
 @dataclass(frozen=True, eq=False)
 class ClassSums:
-    """Of standardised rows."""
-
     sums: Array  # classes × width, weighted
     mass: Array  # the sum of each class's weights
     counts: Array
+
+    def __getitem__(self, classes: Array) -> "ClassSums":
+        return ClassSums(self.sums[classes], self.mass[classes], self.counts[classes])
+
+    def through(self, matrix: Array) -> "ClassSums":
+        """The sums of the rows times a matrix."""
+        return ClassSums(self.sums @ matrix, self.mass, self.counts)
 
 
 def matrix_of(work: Work) -> Array:

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+
+from manyclass_core.engine.board import Board
+from manyclass_core.engine.merge import change, merge
+from manyclass_core.engine.task import Part
+
+
+def merged(rule, *changes, shares=None):
+    board = Board({"z": np.ones((1, 2), np.float32)})
+    updates = [{"z": Part(np.array([delta], np.float32))} for delta in changes]
+    merge(board, updates, "z", rule, shares)
+    return (board["z"][0] - 1).tolist()
+
+
+def test_agreement_is_the_mean_of_shards_that_agree():
+    assert merged("agreement", [2, 4], [2, 4]) == [2, 4]
+
+
+def test_agreement_is_the_sum_of_different_news():
+    assert merged("agreement", [2, 0], [0, 4], [0, 0]) == [2, 4]
+
+
+def test_agreement_never_exceeds_the_sum():
+    assert merged("agreement", [3, 0], [-2, 0]) == [1, 0]
+
+
+def test_the_mean_weighs_shards_by_their_shares():
+    assert merged("mean", [4, 0], [0, 4], [9, 9], shares=[3, 1, 0]) == [3, 1]
+
+
+def test_touched_rows_merge_as_whole_arrays_do():
+    random = np.random.default_rng(0)
+    before = random.normal(size=(5000, 33)).astype(np.float32)
+    afters = before + random.normal(size=(3, 5000, 33)).astype(np.float32) * (
+        touched := random.random((3, 5000, 1)) < 0.3
+    )
+    board = Board({"z": before})
+    rows = map(np.flatnonzero, touched)
+    updates = [{"z": change(a, before, r, exact=True)} for a, r in zip(afters, rows, strict=True)]
+    merge(board, updates, "z", "agreement")
+    deltas = afters - before
+    total = deltas.sum(axis=0)
+    share = np.minimum(1, (deltas**2).sum(axis=(0, 2)) / ((total**2).sum(axis=1) + 1e-30))
+    assert board["z"] == pytest.approx(before + share[:, None] * total, abs=1e-5)
+
+
+def test_a_worker_is_sent_only_the_rows_that_changed_since_its_version():
+    board = Board({"z": np.zeros((4, 2), np.float32)})
+    versions = [board.versions["z"]]
+    for row in (2, 0):
+        merge(board, [{"z": Part(np.ones((1, 2), np.float32), np.array([row]))}], "z", "sum")
+        versions.append(board.versions["z"])
+    assert board.news("z", 0).rows is None
+    assert board.news("z", versions[0]).rows.tolist() == [0, 2]
+    assert board.news("z", versions[1]).rows.tolist() == [0]
+    assert board.news("z", versions[2]) is None
+    board.put("z", board["z"] * 2)
+    assert board.news("z", versions[2]).rows is None

@@ -1,0 +1,180 @@
+import copy
+import json
+
+import numpy as np
+import pytest
+
+from manyclass_core.data.objects import as_rows
+from manyclass_core.engine.board import Board
+from manyclass_core.engine.in_process import deal, run_in_process
+from manyclass_core.engine.plan import State
+from manyclass_core.engine.work import Shard
+from manyclass_core.settings import Settings
+from tests.core.learning.fitting import blobs, fit, log_loss, streaks, top1
+
+TRAIN, TEST = streaks(12_000, 120, 24), streaks(6_000, 120, 24, seed=1)
+
+
+@pytest.fixture(scope="module")
+def plain():
+    return fit(*TRAIN)
+
+
+def losses(state):
+    return {milestone.name: milestone.score.log_loss for milestone in state.progress.milestones}
+
+
+def test_stages_improve_on_the_closed_form_where_classes_are_not_gaussian(plain):
+    found = losses(plain)
+    assert found["projected stages"] < 0.9 * found["closed form"]
+    assert plain.progress.kept == "projected stages"
+
+
+def test_the_closed_form_is_kept_where_it_is_the_best_there_is():
+    state = fit(*blobs(20_000, 2_000, 24, noise=0.8))
+    assert state.progress.kept == "closed form"
+    X, y = blobs(4_000, 2_000, 24, noise=0.8, seed=1)
+    centres = blobs(20_000, 2_000, 24, noise=0)
+    oracle = np.empty((2_000, 24))
+    oracle[centres[1]] = centres[0]
+    best = np.mean((X @ oracle.T - (oracle**2).sum(axis=1) / 2).argmax(axis=1) == y)
+    assert top1(state.best, X, y) > best - 0.05
+
+
+def test_recovery_wins_back_most_of_what_a_narrow_projection_loses(plain):
+    found = losses(fit(*TRAIN, projected_width=10))
+    whole = losses(plain)["projected stages"]
+    assert found["recovery"] - whole < (found["projected stages"] - whole) / 2
+    assert found["full-width stages"] < found["recovery"]
+
+
+def test_the_reported_score_is_the_exact_one_to_within_sampling():
+    valid = TEST[0][:3000], TEST[1][:3000]
+    state = fit(*TRAIN, valid=valid)
+    [score] = [m.score for m in state.progress.milestones if m.name == state.progress.kept]
+    assert score.rows == 3000
+    assert score.top1 == pytest.approx(top1(state.best, *valid), abs=0.002)
+    assert score.log_loss == pytest.approx(log_loss(state.best, *valid), abs=0.01)
+
+
+def test_stages_learn_without_the_closed_form(plain):
+    assert top1(fit(*TRAIN, closed_form=False).best, *TEST) > top1(plain.best, *TEST) - 0.015
+
+
+def test_a_file_sorted_by_label_trains_like_a_shuffled_one(plain):
+    order = np.argsort(TRAIN[1])
+    model = fit(TRAIN[0][order], TRAIN[1][order], shards=4).best
+    assert top1(model, *TEST) == pytest.approx(top1(plain.best, *TEST), abs=0.01)
+
+
+def test_small_sites_with_classes_of_their_own_are_served_as_on_one_shard():
+    edges = [100, 112, 117]  # 83%, 10%, 4% and 3% of the rows
+    sites, test_sites = np.digitize(TRAIN[1], edges), np.digitize(TEST[1], edges)
+    shards = [Shard(site, as_rows(*TRAIN)[np.flatnonzero(sites == site)]) for site in range(4)]
+    apart, together = run_in_process(State(Settings(), 4), shards), fit(*TRAIN)
+    assert apart.progress.kept != "closed form"
+    assert all(score.rows for score in apart.progress.shard_scores)
+    for site in range(4):
+        own = TEST[0][test_sites == site], TEST[1][test_sites == site]
+        assert top1(apart.best, *own) == pytest.approx(top1(together.best, *own), abs=0.04)
+
+
+def test_rows_present_three_times_give_the_plain_accuracy_and_calibration(plain):
+    model = fit(np.tile(TRAIN[0], (3, 1)), np.tile(TRAIN[1], 3), shards=2).best
+    assert top1(model, *TEST) == pytest.approx(top1(plain.best, *TEST), abs=0.01)
+    assert log_loss(model, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.04)
+
+
+@pytest.mark.parametrize(
+    "alter",
+    [
+        lambda X: X * 1e6,
+        lambda X: X * 1e-25,
+        lambda X: X + 1e4,
+        lambda X: X.astype(float) + 1e9,
+        lambda X: X * np.logspace(-4, 4, X.shape[1]),
+    ],
+)
+def test_scale_and_shift_change_nothing(alter):
+    (X, y), valid = streaks(2000, 20, 8), streaks(500, 20, 8, seed=1)
+    expected = fit(X, y, valid=valid).best.top_k(valid[0], 1)[1]
+    model = fit(alter(X), y, valid=(alter(valid[0]), valid[1])).best
+    assert model.top_k(alter(valid[0]), 1)[1] == pytest.approx(expected, abs=0.01)
+
+
+def test_constant_dead_and_duplicated_columns_do_no_harm(plain):
+    def widen(X, dust):
+        return np.column_stack([X, X[:, :5], np.full(len(X), 0.1), dust * X[:, 0] ** 2])
+
+    model = fit(widen(TRAIN[0], 1e-33), TRAIN[1]).best
+    assert top1(model, widen(TEST[0], 1e-9), TEST[1]) > top1(plain.best, *TEST) - 0.01
+
+
+@pytest.mark.parametrize(
+    ("rows", "classes", "width", "shards"),
+    [(30, 3, 200, 1), (50, 50, 64, 2), (400, 2, 30, 1)],
+    ids=["fewer rows than columns", "one row a class", "two classes"],
+)
+def test_awkward_shapes_train(rows, classes, width, shards):
+    model = fit(*blobs(rows, classes, width, noise=0.3), shards=shards).best
+    assert top1(model, *blobs(200, classes, width, noise=0.3, seed=1)) > 0.97
+
+
+def test_empty_shards_weigh_nothing():
+    X, y = blobs(2, 2, 8)
+    model = fit(X, y, shards=4).best
+    assert top1(model, X, y) == 1
+    assert model.top_k(X, 2)[1] == pytest.approx(fit(X, y).best.top_k(X, 2)[1], abs=1e-4)
+
+
+def test_rows_that_say_nothing_give_the_class_shares():
+    model = fit(np.ones((400, 3)), np.arange(400) % 4 == 0).best
+    assert model.top_k(np.ones((1, 3)), 2)[1][0] == pytest.approx([0.75, 0.25], abs=0.02)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int64, np.float16, np.float64, bool])
+def test_any_real_dtype_trains(dtype):
+    X, y = blobs(600, 6, 40, noise=0.3)
+    assert top1(fit((X > 0).astype(dtype), y).best, (X > 0).astype(dtype), y) > 0.99
+
+
+def test_weights_and_balancing_move_the_boundary():
+    random = np.random.default_rng(0)
+    y = (random.random(8000) < 0.1).astype(int)
+    X, middle = random.normal(size=(8000, 1)) + y[:, None], np.array([[0.5]])
+
+    def chance_of_rare(**options):
+        labels, chances = fit(X, y, **options).best.top_k(middle, 2)
+        return chances[labels == 1].item()
+
+    assert chance_of_rare() == pytest.approx(0.1, abs=0.03)
+    assert chance_of_rare(class_weight="balanced") == pytest.approx(0.5, abs=0.06)
+    assert chance_of_rare(weights=1.0 + 8 * y) == pytest.approx(0.5, abs=0.06)
+
+
+def test_a_step_size_of_a_million_backs_off(plain):
+    state = fit(*TRAIN, step_size=1e6)
+    assert state.progress.step_size < 1
+    assert top1(state.best, *TEST) > top1(plain.best, *TEST) - 0.01
+
+
+def test_a_time_limit_ends_with_the_best_model_so_far():
+    state = fit(*TRAIN, time_limit=1e-6)
+    assert (state.progress.stage, state.progress.kept) == (0, "closed form")
+    assert top1(state.best, *TEST) > 0.5
+
+
+def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
+    rows, checkpoints = as_rows(*streaks(1500, 30, 12)), []
+
+    def keep(state):
+        saved = copy.copy(state)
+        saved.board, saved.progress = Board(state.board), copy.deepcopy(state.progress)
+        saved.notes = json.loads(json.dumps(state.notes))
+        checkpoints.append(saved)
+
+    whole = run_in_process(State(Settings(projected_width=6), 2), deal(rows, 2), keep)
+    assert "recovery" in losses(whole)
+    for checkpoint in checkpoints:
+        resumed = run_in_process(checkpoint, deal(rows, 2))
+        assert np.array_equal(resumed.best.weights, whole.best.weights)

@@ -1,0 +1,38 @@
+"""Small data sets, and a way to train on them with no server."""
+
+import numpy as np
+
+from manyclass_core.data.objects import as_rows
+from manyclass_core.engine.in_process import deal, run_in_process
+from manyclass_core.engine.plan import State
+from manyclass_core.settings import Settings
+
+
+def blobs(rows, classes, width, noise=1.0, seed=0):
+    """Gaussian classes, on which class means are the best there is. The seed picks the rows."""
+    centres = np.random.default_rng(99).normal(size=(classes, width))
+    random = np.random.default_rng(seed)
+    y = random.permutation(rows) % classes
+    return (centres[y] + noise * random.normal(size=(rows, width))).astype(np.float32), y
+
+
+def streaks(rows, classes, width, seed=0):
+    """Each class is drawn out along a line of its own, so that training beats class means."""
+    X, y = blobs(rows, classes, width, 0.8, seed)
+    lines = np.random.default_rng(98).normal(size=(classes, width))
+    lengths = np.random.default_rng([seed, 1]).exponential(1.5, (rows, 1))
+    return (X + lengths * lines[y]).astype(np.float32), y
+
+
+def fit(X, y, shards=1, weights=None, groups=None, valid=None, init=None, **settings):
+    rows = deal(as_rows(X, y, weights, groups), shards, valid and as_rows(*valid))
+    return run_in_process(State(Settings(**settings), shards, init), rows)
+
+
+def top1(model, X, y):
+    return np.mean(model.top_k(X, 1)[0][:, 0] == y)
+
+
+def log_loss(model, X, y):
+    truth = as_rows(X, y).labels.coded_as(model.classes)
+    return -model.rank(X, 1, truth).true_log_probabilities.mean()
