@@ -15,6 +15,7 @@ from manyclass_core.model.model import Model
 def put_old_coordinates(state: State, old: Model) -> None:
     encoder, width = old.encoder, state.progress.width
     assert isinstance(encoder, DenseEncoder)
+    Discriminant.from_json(old.enrolment)  # Refuses a model of another method before the survey.
     if len(encoder.centre) != width:
         raise InputError(
             f"the model to continue takes {len(encoder.centre)} features, but rows have {width}"

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from manyclass_core.arrays import Array
+from manyclass_core.errors import InputError
 
 if TYPE_CHECKING:
     from manyclass_core.learning.dense.survey import ClassSums
@@ -50,6 +51,8 @@ class Discriminant:
 
     @classmethod
     def from_json(cls, values: Mapping[str, Any]) -> Self:
+        if "gains" not in values:
+            raise InputError("only a model of the default method can take new rows or classes")
         return cls(np.array(values["gains"]), np.array(values["shrinkage"]), values["prior"])
 
     def _factors(self, counts: Array) -> Array:
