@@ -3,7 +3,7 @@
 name: manyclass
 
 x-common: &common
-  build: .
+  image: manyclass:local
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
@@ -15,6 +15,8 @@ x-joining: &joining
 services:
   server:
     <<: *common
+    build: .
+    pull_policy: build
     # Without TLS, on Compose's private network. The host sees the ports on its loopback alone.
     command: server --grpc 0.0.0.0:50051 --http 0.0.0.0:8080 --insecure --allow-host server
     environment: *joining
@@ -36,6 +38,7 @@ services:
 
   worker:
     <<: *common
+    pull_policy: never # The server's build makes the image.
     command: worker --data /data --heartbeat-file /tmp/heartbeat
     environment:
       <<: *joining

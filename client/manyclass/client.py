@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
 from dataclasses import asdict, fields
+from functools import cached_property
 from itertools import chain
 from os import PathLike
 from pathlib import Path
@@ -47,14 +48,19 @@ class Client:
         patience: float = 600.0,
     ) -> None:
         self._cluster = server if isinstance(server, LocalCluster) else None
-        if isinstance(server, LocalCluster):
-            server, token, patience = server.address, server.token, 0.0
-        if not (address := server or os.getenv("MANYCLASS_SERVER")):
-            raise InputError("no server: give its address, or set MANYCLASS_SERVER")
-        token = (token or os.getenv("MANYCLASS_TOKEN", "")).strip()
-        endpoint = Endpoint(address, token, tls if isinstance(tls, bool) else Path(tls))
-        self._connection = Connection(endpoint)
-        self._patience = patience
+        self._patience = 0.0 if self._cluster else patience
+        if not isinstance(server, LocalCluster):
+            if not (address := server or os.getenv("MANYCLASS_SERVER")):
+                raise InputError("no server: give its address, or set MANYCLASS_SERVER")
+            token = (token or os.getenv("MANYCLASS_TOKEN", "")).strip()
+            endpoint = Endpoint(address, token, tls if isinstance(tls, bool) else Path(tls))
+            self._connection = Connection(endpoint)
+
+    @cached_property
+    def _connection(self) -> Connection:
+        """To a local cluster only on first use, so that data is read while the cluster starts."""
+        assert self._cluster is not None
+        return Connection(Endpoint(self._cluster.address, self._cluster.token))
 
     def train(
         self,
@@ -126,7 +132,8 @@ class Client:
 
     def close(self) -> None:
         """Runs carry on without the client."""
-        self._connection.close()
+        if "_connection" in vars(self):
+            self._connection.close()
 
     def __enter__(self) -> Self:
         return self

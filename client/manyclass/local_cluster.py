@@ -1,5 +1,6 @@
 """A server and its workers as child processes, for as long as this one lives."""
 
+import logging
 import os
 import secrets
 import shutil
@@ -14,6 +15,8 @@ from typing import Self
 
 from manyclass_core.errors import InputError, ServerError
 from manyclass_core.process import in_background, thread_environment, threads_each, usable_cpus
+
+log = logging.getLogger(__name__)
 
 Process = subprocess.Popen[bytes]
 
@@ -42,6 +45,7 @@ class LocalCluster:
         self._workers = [self._spawn_worker(index) for index in range(self.workers)]
         self._starting = in_background(self._learn_address)
         self._keepers = [in_background(self._keep_worker, index) for index in range(self.workers)]
+        self._keepers.append(in_background(self._mourn_server))
 
     @property
     def address(self) -> str:
@@ -87,6 +91,10 @@ class LocalCluster:
         assert self._server.stdout is not None
         self._places = self._server.stdout.readline().decode().split()
 
+    def _mourn_server(self) -> None:
+        if self._server.wait() == -signal.SIGKILL and not self._closed:
+            log.error("the local server was killed, perhaps for lack of memory")
+
     def _keep_worker(self, index: int) -> None:
         self._starting.join()
         while self._places:
@@ -100,6 +108,8 @@ class LocalCluster:
                     return
                 if status not in (-signal.SIGKILL, -signal.SIGTERM):
                     # It would crash again, and the run would wait for ever.
+                    log.error("a local worker crashed with status %d", status)
+                    self._closed = True
                     self._server.kill()
                     return
                 _reap(process)

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 from manyclass_core.errors import InputError, TrainingError, UnreachableError
 from manyclass_core.model.model import Model
-from manyclass_core.status import RunStatus, from_json
+from manyclass_core.status import RoundRecord, RunEvent, RunStatus, from_json
 from manyclass_core.tensor_file import replacing
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle
@@ -38,6 +38,16 @@ class Run:
 
     def status(self) -> RunStatus:
         return parsed(RunStatus, self._connection.call("Get", self._request))
+
+    def rounds(self) -> list[RoundRecord]:
+        """Each finished round's schedule, losses and traffic, and how the workers spent it."""
+        replies = self._connection.receive("ListRounds", self._request)
+        return [parsed(RoundRecord, reply) for reply in replies]
+
+    def events(self) -> list[RunEvent]:
+        """What has befallen the run, such as workers that joined or were lost."""
+        replies = self._connection.receive("ListEvents", self._request)
+        return [parsed(RunEvent, reply) for reply in replies]
 
     def watch(self) -> Iterator[RunStatus]:
         """The run now and as it changes, up to ten times a second; the last one is its end.

@@ -35,6 +35,14 @@ def thread_environment(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"OPENBLAS_THREAD_TIMEOUT": "20"}
 
 
+def recycle_buffers() -> None:
+    """Make glibc reuse freed buffers rather than map fresh pages: a third of a transfer's cost.
+
+    It does so for sizes up to the largest that it has seen freed, to at most 32 MiB.
+    """
+    bytes(31 << 20)
+
+
 def in_background(function: Callable[..., object], *arguments: object) -> threading.Thread:
     thread = threading.Thread(target=function, args=arguments, name=function.__name__, daemon=True)
     thread.start()

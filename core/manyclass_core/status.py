@@ -82,6 +82,7 @@ class RoundRecord:
     steps: int
     communication: Communication  # of the run so far
     workers: dict[str, Effort]
+    holders: list[str]  # the worker that pushed each shard
 
 
 @dataclass(frozen=True)
@@ -91,6 +92,7 @@ class RunEvent:
     time: float
     round: int
     text: str
+    fault: bool = False
 
 
 @dataclass(frozen=True)
@@ -111,6 +113,8 @@ class ServerStatus:
     workers: int
     run: str | None  # the run under way
     queued: int
+    url: str  # of its HTTP side, as seen from where it runs
+    embedded: bool
 
 
 def to_json(record: Any) -> str:

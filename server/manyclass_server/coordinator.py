@@ -74,7 +74,7 @@ class Coordinator:
         match event:
             case m.Joined(worker, reads):
                 self.members[worker] = Member(reads, heard=now, advanced=now)
-                yield m.Note(f"worker {worker} joined")
+                yield m.Note(f"worker {worker} joined", fault=False)
             case m.Offered(worker, reads) if worker in self.members:
                 self.members[worker].reads |= reads
             case m.Heard(worker, progress) if worker in self.members:

@@ -49,6 +49,7 @@ class Round:
     lease: pb.Lease  # what all of the round's leases share
     updates: dict[int, Update] = field(default_factory=dict)
     efforts: dict[str, Effort] = field(default_factory=dict)
+    holders: dict[int, str] = field(default_factory=dict)
     closed: bool = False
 
 
@@ -72,10 +73,8 @@ class Driver:
             for session in self._sessions.values():
                 self._introduce(session)
 
-    def collect(
-        self, job: Job, state: State, task: Task, meanwhile: Callable[[], None]
-    ) -> tuple[list[Update], dict[str, Effort]]:
-        """One round: every shard's update in shard order, and how each worker spent the time."""
+    def collect(self, job: Job, state: State, task: Task, meanwhile: Callable[[], None]) -> Round:
+        """Open a round, and return it once every shard has delivered."""
         lease = pb.Lease(
             stamp=pb.Stamp(run=job.id, incarnation=self._incarnation, round=state.round),
             task=json.dumps(asdict(task), default=lambda scalar: scalar.item()),
@@ -93,15 +92,13 @@ class Driver:
             self._round = None
             if job.halt:
                 raise job.halt
-            efforts = self._with_waits(current.efforts, time.monotonic() - opened)
-        return [current.updates[shard] for shard in range(state.shards)], efforts
+            current.efforts = self._with_waits(current.efforts, time.monotonic() - opened)
+        return current
 
-    def end(self, job: Job) -> None:
+    def end(self) -> None:
         with self._changed:
             self._job = None
             self._tell(m.RunEnded())
-            for session in self._sessions.values():
-                session.orders.put(pb.Order(ended=job.id))
 
     # For any thread
 
@@ -178,7 +175,7 @@ class Driver:
         with self._changed:
             current = self.round_of(stamp)
             worker = self._coordinator.leases[stamp.lease].worker
-            current.updates[stamp.shard] = update
+            current.updates[stamp.shard], current.holders[stamp.shard] = update, worker
             current.efforts[worker] = current.efforts.get(worker, Effort()) + effort
             if effort.rows and effort.compute_seconds > 0:
                 self._sessions[worker].rows_per_second = effort.rows / effort.compute_seconds
@@ -223,10 +220,10 @@ class Driver:
             case m.FailRun(reason) if self._job:
                 self._job.halt = self._job.halt or TrainingError(reason)
                 self._changed.notify_all()
-            case m.Note(text):
+            case m.Note(text, fault):
                 log.info("%s", text)
                 if self._job:
-                    self._store.add_event(self._job.id, text)
+                    self._store.add_event(self._job.id, text, fault)
 
     def _lease(self, lease: m.Lease) -> pb.Lease:
         assert self._round is not None

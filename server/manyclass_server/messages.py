@@ -138,6 +138,7 @@ class FailRun:
 @dataclass(frozen=True)
 class Note:
     text: str
+    fault: bool = True
 
 
 Action = Grant | Revoke | Admit | Release | Dismiss | CloseRound | FailRun | Note

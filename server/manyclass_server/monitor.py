@@ -11,8 +11,10 @@ from manyclass_server.store import Store
 class Monitor:
     """Runs, with their rounds, events and model files, are read from `store`."""
 
-    def __init__(self, store: Store, driver: Driver) -> None:
+    def __init__(self, store: Store, driver: Driver, embedded: bool) -> None:
         self.store = store
+        self.url = ""  # known once the HTTP port is bound
+        self._embedded = embedded
         self._driver = driver
         self._started = time.time()
 
@@ -24,6 +26,8 @@ class Monitor:
             workers=len(self._driver.sessions()),
             run=next((run.id for run in runs if run.state != "queued"), None),
             queued=sum(run.state == "queued" for run in runs),
+            url=self.url,
+            embedded=self._embedded,
         )
 
     def workers(self) -> list[WorkerStatus]:

@@ -76,6 +76,12 @@ class RunService:
             if status != last:
                 yield _json(status)
 
+    def list_rounds(self, run: pb.RunId, context: Context) -> Iterator[pb.Json]:
+        return (pb.Json(text=text) for text in self._store.round_texts(run.id))
+
+    def list_events(self, run: pb.RunId, context: Context) -> Iterator[pb.Json]:
+        return map(_json, self._store.events(run.id))
+
     def list(self, request: pb.Empty, context: Context) -> Iterator[pb.Json]:
         return map(_json, self._store.runs())
 

@@ -11,13 +11,12 @@ from dataclasses import fields
 from functools import partial
 
 from manyclass_core.engine.plan import State, play
-from manyclass_core.engine.task import Task
 from manyclass_core.errors import InputError, ManyClassError, TrainingError, describe
 from manyclass_core.process import in_background
-from manyclass_core.status import Communication, Effort, RoundRecord, RunStatus
+from manyclass_core.status import Communication, RoundRecord, RunStatus
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server.checkpoint import Checkpoint
-from manyclass_server.driver import Driver
+from manyclass_server.driver import Driver, Round
 from manyclass_server.job import Cancelled, Job, Suspended
 from manyclass_server.store import Store
 
@@ -70,6 +69,8 @@ class Runner:
         while job := self._next():
             with suppress(Suspended):
                 _Playing(job, self._store, self._driver, self._durable).play_to_end()
+                for session in self._driver.sessions():
+                    session.orders.put(pb.Order(ended=job.id))
             with self._changed:
                 self._queue.remove(job)
                 self._explain_queue()
@@ -140,7 +141,7 @@ class _Playing:
             # Its traceback would tie the run's arrays into a cycle.
             return error.with_traceback(None)
         finally:
-            self._driver.end(self._job)
+            self._driver.end()
         return None
 
     def _rounds(self, state: State) -> None:
@@ -149,15 +150,14 @@ class _Playing:
         while task is not None:
             self._show(state)
             before = self._store.run(job.id)
-            updates, efforts = self._driver.collect(job, state, task, partial(self._clock, state))
+            done = self._driver.collect(job, state, task, partial(self._clock, state))
             self._clock(state)
             try:
-                following = plan.send(updates)
+                # Handed over, so that the plan can free them as soon as it is through.
+                task = plan.send([done.updates.pop(shard) for shard in range(state.shards)])
             except StopIteration:
-                following = None
-            del updates
-            self._record(state, task, before, efforts)
-            task = following
+                task = None
+            self._record(state, done, before)
         if state.best is None:
             raise TrainingError("the plan ended without a model")
 
@@ -217,9 +217,7 @@ class _Playing:
         values = {member.name: getattr(progress, member.name) for member in fields(progress)}
         self._store.update(self._job.id, round=state.round, **values)
 
-    def _record(
-        self, state: State, task: Task, before: RunStatus, efforts: dict[str, Effort]
-    ) -> None:
+    def _record(self, state: State, done: Round, before: RunStatus) -> None:
         run = self._job.id
         self._clock(state)
         self._show(state)
@@ -227,7 +225,7 @@ class _Playing:
         after = self._store.run(run)
         record = RoundRecord(
             round=before.round + 1,
-            task=task.kind,
+            task=done.task.kind,
             seconds=after.seconds,
             phase=before.phase,
             stage=before.stage,
@@ -238,6 +236,7 @@ class _Playing:
             valid_top1=after.valid_top1,
             steps=after.steps,
             communication=after.communication,
-            workers=efforts,
+            workers=done.efforts,
+            holders=[done.holders[shard] for shard in range(state.shards)],
         )
         self._store.add_round(run, record)

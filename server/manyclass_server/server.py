@@ -10,7 +10,7 @@ import grpc
 from grpc_health.v1 import health, health_pb2_grpc
 
 from manyclass_core.errors import ServerError
-from manyclass_core.process import in_background
+from manyclass_core.process import in_background, recycle_buffers
 from manyclass_proto.conventions import SERVER_OPTIONS
 from manyclass_server import messages as m
 from manyclass_server.config import MAX_WORKERS, Config
@@ -36,11 +36,12 @@ class Server:
     """Serves from the moment that it is made until it is closed."""
 
     def __init__(self, config: Config) -> None:
+        recycle_buffers()
         with ExitStack() as self._exits:
             store = Store(config.state, durable=not config.embedded)
             self._exits.callback(store.close)
             driver = Driver(store, config.timing)
-            self.monitor = Monitor(store, driver)
+            self.monitor = Monitor(store, driver, config.embedded)
 
             pool = self._exits.enter_context(ThreadPoolExecutor(_THREADS, "call"))
             server = grpc.server(pool, options=SERVER_OPTIONS)
@@ -48,7 +49,7 @@ class Server:
             self._exits.callback(lambda: server.stop(None).wait())
             web = WebListener(config.http, config.access, partial(_web_app, self.monitor, config))
             self._exits.callback(web.close)
-            self.url = web.url
+            self.url = self.monitor.url = web.url
 
             runner = Runner(store, driver, durable=not config.embedded)
             self._exits.callback(runner.stop, _STOPPING_SECONDS)

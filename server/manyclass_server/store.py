@@ -6,6 +6,7 @@ import shutil
 import sqlite3
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -103,9 +104,13 @@ class Store:
         return bytes(self._read("SELECT request FROM runs WHERE id = ?", run)[0])
 
     def rounds(self, run: str, after: int = 0, limit: int = -1) -> list[RoundRecord]:
+        return [from_json(RoundRecord, text) for text in self.round_texts(run, after, limit)]
+
+    def round_texts(self, run: str, after: int = 0, limit: int = -1) -> list[str]:
+        """As JSON, for passing on a long run's rounds without parsing them."""
         self.run(run)
         query = "SELECT record FROM rounds WHERE run = ? AND round > ? ORDER BY round LIMIT ?"
-        return [from_json(RoundRecord, text) for text in self._read(query, run, after, limit)]
+        return self._read(query, run, after, limit)
 
     def events(self, run: str, limit: int = -1, offset: int = 0) -> list[RunEvent]:
         self.run(run)
@@ -143,8 +148,8 @@ class Store:
         self._write("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?)", *row)
         self._write("UPDATE runs SET status = ? WHERE id = ?", to_json(self.run(run)), run)
 
-    def add_event(self, run: str, text: str) -> None:
-        event = RunEvent(time.time(), self.run(run).round, text)
+    def add_event(self, run: str, text: str, fault: bool = True) -> None:
+        event = RunEvent(time.time(), self.run(run).round, text, fault)
         self._write("INSERT INTO events VALUES (?, ?)", run, to_json(event))
 
     def end(self, run: str, spent: list[Path], **changes: Any) -> None:
@@ -155,8 +160,9 @@ class Store:
             query = "UPDATE runs SET ended = 1, status = ? WHERE id = ?"
             if self._write(query, to_json(self._live[run]), run, sync=True):
                 del self._live[run]
-                for folder in filter(Path.exists, spent):
-                    folder.rename(self.scratch / f"{run}-{folder.name}")
+                for folder in spent:
+                    with suppress(OSError):  # Not every run has each of them.
+                        folder.rename(self.scratch / f"{run}-{folder.name}")
         for folder in spent:
             shutil.rmtree(self.scratch / f"{run}-{folder.name}", ignore_errors=True)
 

@@ -32,6 +32,8 @@ class WorkerService:
 
     def join(self, hello: pb.Hello, context: Context) -> Iterator[pb.Order]:
         session = self._driver.join(hello)
+        if hello.run and all(run.id != hello.run for run in self._store.unended()):
+            session.orders.put(pb.Order(ended=hello.run))
         # The callback's thread serves every call, so it only wakes this one.
         if not context.add_callback(lambda: session.orders.put(None)):
             session.orders.put(None)

@@ -68,7 +68,7 @@ def stack(tmp_path_factory):
             yield stack
         finally:
             print(stack.compose("logs", "--tail", "30"))
-            stack.compose("down", "--volumes", "--rmi", "local")
+            stack.compose("down", "--volumes")
 
 
 def test_it_runs_unprivileged_on_loopback_and_lets_no_stranger_in(stack):
@@ -123,6 +123,24 @@ def test_a_killed_worker_and_a_server_back_at_a_new_address_change_nothing(stack
     assert (after["state"], after["round"]) == ("succeeded", before["round"])
     assert after["communication"]["pushes"] >= 8 * after["round"]
     assert stack.get("/api/v1/status").json()["started"] > after["created"]
+
+
+def test_a_worker_fits_its_threads_to_a_cpu_quota(stack):
+    (server,) = stack.containers("server")
+    limited = stack.engine.containers.run(
+        server.image,
+        "worker --server server:50051 --name limited",
+        environment={"MANYCLASS_TOKEN": stack.token},
+        network=f"{stack.project}_default",
+        nano_cpus=10**9,
+        detach=True,
+    )
+    try:
+        with stack.client() as client:
+            (found,) = until(lambda: [one for one in client.workers() if one.name == "limited"])
+        assert found.threads == 1
+    finally:
+        limited.remove(force=True)
 
 
 def test_the_documented_command_trains_the_demo(stack):

@@ -27,7 +27,8 @@ def test_a_worker_pulls_once_a_round_and_pushes_once_a_shard(rig):
     assert traffic.bytes_of_rows > toy.ROWS.features.nbytes
     model_bytes = 4 * toy.CLASSES * toy.WIDTH
     assert model_bytes < traffic.bytes_down - traffic.bytes_of_rows < 3 * model_bytes
-    rounds = rig.store.rounds(run.id)
+    rounds = run.rounds()
+    assert rounds[0].holders == ["only"] * 3
     assert [record.round for record in rounds] == list(range(1, 9))
     assert [record.stage for record in rounds] == [1, 1, 2, 2, 3, 3, 4, 4]
     assert [record.workers["only"].rows for record in rounds[:3]] == [12, 12, 15]

@@ -36,7 +36,8 @@ def test_a_killed_workers_shard_is_leased_again(rig, fault):
     rig.worker("heir")
     assert toy.reaches_the_undisturbed_model(run)
     assert run.status().communication.pushes == 3 * toy.ROUNDS
-    assert "worker doomed was lost" in rig.events(run)
+    lost, joined = run.events()[-2:]
+    assert "worker doomed was lost" in lost.text and lost.fault and not joined.fault
 
 
 def test_a_frozen_worker_is_noticed_and_may_return(rig):

@@ -1,5 +1,7 @@
 """Rows that stay on the workers."""
 
+import socket
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from manyclass_worker.data_folder import DataFolder
 from manyclass_worker.holdings import Holdings
 from manyclass_worker.worker import Worker
 from tests.rig import toy
+from tests.rig.relay import Relay
 from tests.rig.rig import TOKEN, until
 
 
@@ -113,6 +116,26 @@ def test_a_file_that_changes_during_a_run_is_not_trained_on(tmp_path):
     (tmp_path / "data" / "train.npz").write_bytes(b"other")
     with pytest.raises(TrainingError, match=r"train\.npz has changed"):
         folder.path_of(file.digest)
+
+
+def test_a_script_outstays_a_restart_and_hears_of_an_end_that_it_missed(rig):
+    rig.server()
+    relay = rig.enter_context(Relay(rig.address))
+    worker = Worker(Endpoint(relay.address, TOKEN))
+    rig.callback(worker.stop)
+    script = in_background(worker.work, True)
+    run = toy.train(rig.client(), first_move=toy.begin_endless)
+    until(lambda: run.status().round)
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        relay.target = f"127.0.0.1:{closed.getsockname()[1]}"
+        rig.running.close()
+        rig.server()
+        rig.client().run(run.id).cancel()
+        script.join(0.2)
+        assert script.is_alive()
+    relay.target = rig.address
+    until(lambda: not script.is_alive())
 
 
 def test_scripts_bring_their_own_rows_and_leave_after_one_run(rig):

@@ -17,10 +17,12 @@ def _end_with_parent() -> None:
 
 logging.disable()  # The server reports failures, and the terminal belongs to the parent.
 with importing():
+    from manyclass_core.warm_up import warm_up
     from manyclass_proto.connection import Endpoint
     from manyclass_worker.holdings import Holdings
     from manyclass_worker.worker import Worker
 
+    warm_up()
 if address := sys.stdin.readline().strip():
     in_background(_end_with_parent)
     endpoint = Endpoint(address, os.environ["MANYCLASS_TOKEN"])

@@ -27,7 +27,7 @@ from manyclass_core.errors import (
     UnreachableError,
     describe,
 )
-from manyclass_core.process import in_background, threads_each
+from manyclass_core.process import in_background, recycle_buffers, threads_each
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, send
 from manyclass_proto.connection import Endpoint
@@ -76,6 +76,7 @@ class Worker:
 
         With `one_run`, stop at the end of the first run that it worked on, and return its id.
         """
+        recycle_buffers()
         in_background(self._attend)
         try:
             while not (self._stopping.is_set() or (one_run and self._served)):
@@ -99,6 +100,7 @@ class Worker:
                 self._session = session = Session(
                     self._endpoint, lambda: self._progress, self._heard
                 )
+                self._hello.run = self._run
                 for order in session.orders(self._hello):
                     if self._stopping.is_set():
                         return
@@ -224,7 +226,7 @@ class Worker:
     def _leave_run(self, run: str) -> None:
         if run == self._run:
             self._served = run
-        self._forget("")
+            self._forget("")
 
     def _forget(self, next_run: str) -> None:
         self._run, self._shards, self._replica = next_run, {}, Replica("")

@@ -84,7 +84,10 @@ class _Log:
 
     def show(self, run: "RunStatus") -> None:
         place = run.state, run.reason, run.phase, run.stage
-        if not run.ended and (place != self._place or run.seconds > self._seconds + _LOG_SECONDS):
+        settling = run.state == "waiting" and run.seconds < 1  # for workers that are starting
+        if run.ended or settling:
+            return
+        if place != self._place or run.seconds > self._seconds + _LOG_SECONDS:
             self._place, self._seconds = place, run.seconds
             print(f"{run.seconds:6.1f} s  {headline(run)}", file=sys.stderr, flush=True)
 

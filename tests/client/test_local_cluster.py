@@ -1,0 +1,151 @@
+"""The embedded cluster works wherever Python does, and leaves nothing behind."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from manyclass import Client, InputError, LocalCluster, Model, ServerError
+from manyclass_core.learning.synthetic import demo_rows
+from manyclass_core.process import threads_each, usable_cpus
+from tests.rig import toy
+from tests.rig.rig import until
+
+X, y = toy.ROWS.features, toy.ROWS.labels.codes.values % 20
+
+# No main guard, inside a running event loop, and killed before it can clean up.
+SCRIPT = """
+import asyncio, json, os, signal
+import numpy as np
+from manyclass import Client, LocalCluster
+
+async def main():
+    cluster = LocalCluster(workers=1)
+    labels = np.arange(60) % 3
+    X = np.eye(3)[labels] + np.random.default_rng(0).normal(size=(60, 3)) / 20
+    model = Client(cluster).train(X, labels).result()
+    found = model.top_k(np.eye(3), 1)[0].ravel().tolist()
+    print(json.dumps([found, cluster.pids, str(cluster.folder)]), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+asyncio.run(main())
+"""
+
+
+def gone(pid):
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def run_script(folder, **environment):
+    (folder / "script.py").write_text(SCRIPT)
+    command = [sys.executable, folder / "script.py"]
+    ended = subprocess.run(command, stdout=subprocess.PIPE, env=os.environ | environment)
+    assert ended.returncode == -signal.SIGKILL
+    found, pids, scratch = json.loads(ended.stdout)
+    assert found == [0, 1, 2]
+    until(lambda: all(map(gone, pids)))
+    assert not Path(scratch).exists()
+
+
+def test_a_careless_script_behind_a_proxy_trains_and_leaves_no_orphans(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as proxy:
+        url = f"http://127.0.0.1:{proxy.getsockname()[1]}"
+        run_script(tmp_path, http_proxy=url, https_proxy=url, grpc_proxy=url, no_proxy="")
+        proxy.setblocking(False)
+        with pytest.raises(BlockingIOError):
+            proxy.accept()
+
+
+@pytest.mark.slow
+def test_it_trains_where_numba_can_cache_nothing(tmp_path):
+    (tmp_path / "file").touch()
+    nowhere = str(tmp_path / "file" / "cache")
+    run_script(
+        tmp_path, NUMBA_CACHE_DIR=nowhere, NUMBA_CACHE_LOCATOR_CLASSES="UserProvidedCacheLocator"
+    )
+
+
+def test_files_in_place_and_arrays_give_one_model_and_leave_no_copies(cluster, tmp_path):
+    np.savez(tmp_path / "mapped.npz", X=X, y=y)
+    np.savez_compressed(tmp_path / "packed.npz", X=X, y=y)
+    with Client(cluster) as client:
+        models = [client.train(tmp_path / name).result() for name in ("mapped.npz", "packed.npz")]
+        expected = client.train(X, y).result()
+    assert all(np.array_equal(model.weights, expected.weights) for model in models)
+    assert not any((cluster.folder / "inbox").iterdir())
+
+
+def test_a_killed_worker_is_replaced_and_one_worker_gives_the_model_of_two(cluster):
+    with Client(cluster) as client:
+        expected = client.train(X, y, shards=3).result()
+    with LocalCluster(workers=1, threads=1) as lone, Client(lone) as client:
+        until(client.workers)
+        os.kill(killed := lone.pids[1], signal.SIGKILL)
+        assert np.array_equal(client.train(X, y, shards=3).result().weights, expected.weights)
+        assert killed not in lone.pids
+        os.kill(lone.pids[0], signal.SIGKILL)
+        with pytest.raises(ServerError):
+            client.train(X, y).result()
+    assert all(map(gone, lone.pids)) and not lone.folder.exists()
+
+
+def test_more_shards_than_rows_is_fine_but_no_rows_are_refused(cluster):
+    with Client(cluster) as client:
+        model = client.train(np.eye(2), ["a", "b"], shards=4).result()
+        assert model.top_k(np.eye(2), 1)[0].ravel().tolist() == ["a", "b"]
+        with pytest.raises(InputError, match=r"no .*rows"):
+            client.train(np.empty((0, 2)), np.empty(0, int)).result()
+
+
+def test_labels_past_the_precision_of_floats_stay_exact(cluster):
+    labels = np.array([16777216, 16777217, 9007199254740993])
+    with Client(cluster) as client:
+        assert client.train(X, labels[y % 3]).result().classes.tolist() == labels.tolist()
+
+
+def test_ctrl_c_keeps_the_best_model_so_far(rig, tmp_path):
+    rows, _ = demo_rows(classes=5000, rows=50_000, width=64, test_rows=1)
+    np.savez(tmp_path / "rows.npz", X=rows.features, y=rows.labels.codes.values)
+    arguments = "train", tmp_path / "rows.npz", "--out", tmp_path / "model", "--workers", 1
+    training = rig.process(*arguments, "--json", stderr=subprocess.PIPE, start_new_session=True)
+    next(line for line in training.stderr if "top-1" in line)
+    children = psutil.Process(training.pid).children()
+    os.killpg(training.pid, signal.SIGINT)  # as a terminal does
+    output, errors = training.communicate()
+    assert (training.returncode, json.loads(output)["state"]) == (130, "cancelled")
+    assert "Traceback" not in errors
+    assert len(Model.load(tmp_path / "model").classes) == 5000
+    assert len(children) == 2 and all(gone(child.pid) for child in children)
+
+
+@pytest.mark.parametrize(
+    ("files", "cpus"),
+    [
+        ({"cpu.max": "150000 100000\n"}, 1),
+        ({"cpu.max": "20000 100000\n"}, 1),
+        ({"cpu.max": "max 100000\n"}, 64),
+        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
+    ],
+)
+def test_threads_fit_a_cpu_quota(tmp_path, monkeypatch, files, cpus):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
+    (tmp_path / "cpu").mkdir()
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    assert usable_cpus(tmp_path) == cpus
+
+
+def test_a_thread_limit_in_the_environment_stands(monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    assert threads_each() == threads_each(1000) == 1

@@ -1,0 +1,53 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from manyclass_core.engine.task import Part, whole
+from manyclass_core.tensor_file import DTYPES
+from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import CHUNK, Bundle, send
+
+any_array = st.builds(
+    np.ndarray.astype,
+    arrays(np.uint8, array_shapes(min_dims=0, min_side=0)),
+    st.sampled_from(list(DTYPES.values())),
+)
+
+
+@settings(max_examples=60, derandomize=True, database=None, deadline=None)
+@given(sent=st.dictionaries(st.text(max_size=3), any_array, max_size=4), spool=st.booleans())
+def test_any_arrays_arrive_as_they_left(tmp_path_factory, sent, spool):
+    arrived = Bundle(send(whole(sent))).read(tmp_path_factory.getbasetemp() if spool else None)
+    assert list(arrived) == list(sent)
+    for name, array in sent.items():
+        found = arrived[name].values
+        assert (found.dtype, found.shape, found.tobytes()) == (
+            array.dtype,
+            array.shape,
+            array.tobytes(),
+        )
+        assert found.flags.aligned and found.flags.writeable
+
+
+@pytest.mark.parametrize("shape", [(3000, 301), (5, 400_000)])
+def test_large_strided_and_gathered_arrays_cross_in_bounded_frames(shape):
+    matrix = np.random.default_rng(0).random(shape, np.float32)
+    rows = np.arange(1, len(matrix), 2, dtype=np.int32)
+    frames = list(send({"strided": Part(matrix[::2].T), "some": Part(matrix, rows)}, gather=True))
+    assert max(map(len, frames)) <= CHUNK + 5
+    arrived = Bundle(iter(frames)).read()
+    assert np.array_equal(arrived["strided"].values, matrix[::2].T)
+    assert np.array_equal(arrived["some"].values, matrix[rows])
+    assert np.array_equal(arrived["some"].rows, rows)
+
+
+def test_frames_are_plain_protobuf_and_may_be_cut_anywhere():
+    sent = {"a": np.arange(5.0), "b": np.arange(3, dtype=np.int16)}
+    first, *middle, last = send(whole(sent))
+    content = b"".join(pb.Frame.FromString(frame).data for frame in middle)
+    assert content == sent["a"].tobytes() + sent["b"].tobytes()
+    recut = [pb.Frame(data=content[at : at + 7]).SerializeToString() for at in range(0, 46, 7)]
+    arrived = Bundle(iter([first, *recut, last])).read()
+    assert all(np.array_equal(arrived[name].values, sent[name]) for name in sent)
