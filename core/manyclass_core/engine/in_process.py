@@ -6,6 +6,7 @@ from contextlib import suppress
 
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.plan import State, play
+from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Shard, Work, perform
 from manyclass_core.update_checks import check_update
 
@@ -19,7 +20,10 @@ def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:
 
 
 def run_in_process(
-    state: State, shards: Sequence[Shard], settled: Callable[[State], None] = lambda state: None
+    state: State,
+    shards: Sequence[Shard],
+    settled: Callable[[State], None] = lambda state: None,
+    perform: Callable[[Task, Work], Update] = perform,
 ) -> State:
     started = time.monotonic() - state.seconds
     rounds = play(state, settled)
