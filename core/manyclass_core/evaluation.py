@@ -4,7 +4,7 @@ A row is right at k when any of its labels is among the top k. A row with no lab
 knows is "unseen": it counts as wrong, and is left out of every score that needs its class.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 from typing import Any
@@ -28,7 +28,7 @@ class Evaluation:
         self._model, self._at = model, sorted(set(at))
         self.depth = max(5, *at)
         self._counts: Counter[str] = Counter()
-        self._sums: Counter[Any] = Counter()  # weighted
+        self._sums: defaultdict[Any, Any] = defaultdict(float)  # weighted
         self._class_rows, self._class_weight, self._class_right = np.zeros((3, len(model.classes)))
         self._overconfidence = np.zeros(CALIBRATION_BINS)
         self._mistakes: list[Array] = []  # true class << 32 | predicted class

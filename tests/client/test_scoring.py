@@ -194,3 +194,12 @@ def test_one_piped_row_is_predicted_without_the_slow_imports():
     assert json.loads(done.stdout)["labels"] == ["b", "a"]
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "numpy" in imported and not imported & {"numba", "pandas", "duckdb", "scipy", "grpc"}
+
+
+def test_the_parquet_example_runs(tmp_path, pytestconfig):
+    example = pytestconfig.rootpath / "examples" / "parquet_embeddings.py"
+    subprocess.run([sys.executable, example, tmp_path], check=True)
+    truth, found = pq.read_table("test.parquet"), pq.read_table("predictions.parquet")
+    assert found["id"].to_pylist() == truth["photo"].to_pylist()
+    pairs = zip(found["labels"].to_pylist(), truth["sku"].to_pylist(), strict=True)
+    assert np.mean([labels[0] == sku for labels, sku in pairs]) > 0.95

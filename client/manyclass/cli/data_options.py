@@ -22,7 +22,7 @@ def _column(help: str) -> Any:
 def _read_options(
     label: Annotated[str | None, _column("The labels. [default: label, or y in a .npz]")] = None,
     labels: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="Labels in a .npy, or one a line.")
+        Path | None, typer.Option(metavar="FILE", help="Labels: a .npy, a table, or one a line.")
     ] = None,
     label_separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Splits a cell into several labels.")

@@ -113,13 +113,20 @@ def labels_of_strings(written: Strings, starts: Array, tidy: Tidy | None) -> Lab
     else:
         encoded = strings.dictionary_encode()
         names = encoded.dictionary.to_pylist()
-        flat = _named(list(map(tidy, names)) if tidy else names)[to_numbers(encoded.indices)]
+        tidied = list(map(tidy, names)) if tidy else names
+        if tidied == names and all(names):
+            flat = Labels(
+                np.array(names, object), Ragged.singles(np.arange(len(names), dtype="i4"))
+            )
+        else:
+            flat = _named(tidied)
+        flat = flat[to_numbers(encoded.indices)]
     codes = Ragged(flat.codes.values, flat.codes.starts[starts])
     return Labels(flat.names, _without_repeats(codes))
 
 
 def _named(names: list[str]) -> Labels:
-    """One label for each name, and none for the empty name."""
+    """One label for each name, and none for the empty name. Names may repeat."""
     present = [name for name in names if name]
     integers = _plain_integers(from_strings(Strings.of(present)))
     flat = Labels.one_each(np.array(present, object) if integers is None else integers)

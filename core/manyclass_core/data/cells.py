@@ -57,7 +57,7 @@ def content_of(column: ArrowArray, untyped: bool) -> Content:
 
 def holds_vectors(column: ArrowArray) -> bool:
     if is_string(column.type):
-        return bool(column[0].as_py() and column[0].as_py().lstrip().startswith("["))
+        return (column[0].as_py() or "").lstrip().startswith("[")
     return is_list(column.type)
 
 

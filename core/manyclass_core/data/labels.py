@@ -52,8 +52,8 @@ def _distinct(labels: Array) -> tuple[Array, Array]:
     labels = labels.astype(np.int64)
     lowest = int(labels.min())
     if (span := int(labels.max()) - lowest + 1) > 16 * len(labels):
-        names, codes = np.unique(labels, return_inverse=True)
-        return names, codes.astype(np.int32)
+        names, places = np.unique(labels, return_inverse=True)
+        return names, places.astype(np.int32)
     # Close together, as class numbers usually are: a table beats a sort.
     labels -= lowest
     used = np.zeros(span, np.bool_)
@@ -82,7 +82,7 @@ class Labels:
     def one_each(cls, labels: Array) -> Self:
         """From one integer or one string a row."""
         names, codes = _distinct(labels)
-        return cls(names, Ragged(codes, np.arange(len(codes) + 1)))
+        return cls(names, Ragged.singles(codes))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:

@@ -3,6 +3,7 @@ which is the same under a header of three integers: rows, features and labels.""
 
 import re
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
@@ -18,6 +19,7 @@ _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*\n")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?=(\.0*)?$)")
 _NEWLINE, _SPACE, _COMMENT, _COMMA, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\n #,:+-.0e"
 _QID = tuple(b"qid")
+_NOTHING = np.int64(0)  # A literal 0 would compile `_digits` a second time.
 _FULL = 10**17  # One more digit still fits an int64.
 _LARGEST_EXPONENT = 300
 _POWERS = 10.0 ** np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
@@ -113,7 +115,7 @@ def _parse(
                 at += 1
                 continue
             word = at
-            index, at, dropped = _digits(content, at, np.int64(0))
+            index, at, dropped = _digits(content, at, _NOTHING)
             if at > word and content[at] == _COLON:
                 value, at = _number(content, at + 1)
                 ended = content[at] <= _SPACE or content[at] == _COMMENT
@@ -151,7 +153,7 @@ def _parse(
 
 
 @kernel
-def _digits(content: Array, at: int, number: int) -> tuple[int, int, int]:
+def _digits(content: Array, at: int, number: Any) -> tuple[int, int, int]:
     """`number` with the digits at `at` appended, where they end, and how many did not fit."""
     dropped = 0
     while content[at] >= _ZERO and content[at] <= _ZERO + 9:
@@ -168,7 +170,7 @@ def _number(content: Array, at: int) -> tuple[float, int]:
     """The decimal number at `at`, or NaN if there is none, and where it ends."""
     sign = -1.0 if content[at] == _MINUS else 1.0
     first = at + (content[at] == _MINUS or content[at] == _PLUS)
-    mantissa, at, exponent = _digits(content, first, np.int64(0))
+    mantissa, at, exponent = _digits(content, first, _NOTHING)
     if content[at] == _POINT:
         mantissa, end, dropped = _digits(content, at + 1, mantissa)
         exponent -= end - (at + 1) - dropped
@@ -178,7 +180,7 @@ def _number(content: Array, at: int) -> tuple[float, int]:
     if content[at] | 0x20 == _E:
         negative = content[at + 1] == _MINUS
         first = at + 1 + (negative or content[at + 1] == _PLUS)
-        power, at, _ = _digits(content, first, np.int64(0))
+        power, at, _ = _digits(content, first, _NOTHING)
         if at == first:
             return np.nan, at
         exponent += -power if negative else power

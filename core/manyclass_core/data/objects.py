@@ -106,7 +106,8 @@ def as_labels(y: Any) -> Labels:
         return Labels.one_each(array)
     if types == {int} and max(map(abs, entries)) < 2**63:
         return Labels.one_each(np.array(entries))
-    names, lengths = [], np.zeros(len(entries), np.int64)
+    names: list[int | str] = []
+    lengths = np.zeros(len(entries), np.int64)
     for row, entry in enumerate(entries):
         several = entry if isinstance(entry, _COLLECTIONS) else (entry,)
         found = dict.fromkeys(name for label in several if (name := _name(label, row)) != "")

@@ -25,6 +25,10 @@ class Ragged:
         return cls(values, starts)
 
     @classmethod
+    def singles(cls, values: Array) -> Self:
+        return cls(values, np.arange(len(values) + 1))
+
+    @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls.from_lengths(
             np.concatenate([part.values for part in parts]),
@@ -54,7 +58,7 @@ class Ragged:
         begins = self.starts[:-1][rows]
         lengths = self.starts[1:][rows] - begins
         if (lengths == 1).all():
-            return type(self)(self.values[begins], np.arange(len(begins) + 1))
+            return self.singles(self.values[begins])
         places = np.repeat(begins - (np.cumsum(lengths) - lengths), lengths)
         places += np.arange(len(places))
         return self.from_lengths(self.values[places], lengths)

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from manyclass_core.data.checks import check_values
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.objects import as_labels
 from manyclass_core.data.options import Format, ReadOptions
+from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, names_of, opened
 from manyclass_core.errors import InputError
@@ -61,6 +63,25 @@ def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:
         return maps_in_place(source)
 
 
+def read_labels(path: Path, options: ReadOptions) -> Labels:
+    """From a .npy, a table's label column, or text with a row's labels on each line."""
+    name, separator = options.label or "label", options.label_separator
+    column = ReadOptions(encoding=options.encoding, kind="text", columns=[name], labelled=False)
+    with opened(path, column) as source:
+        if (format := source.format()) == "npy":
+            return as_labels(npy_array(source))
+        from manyclass_core.data import arrow
+
+        if format in ("parquet", "jsonl") or (format == "csv" and source.starts_with_header()):
+            cells = Rows.join(list(_file_blocks(source, whole=True)) or [Rows(Strings.of([]))])
+            strings = arrow.from_strings(cast(Strings, cells.features))
+            return arrow.labels_of_column(
+                strings, separator, arrow.as_typed if format == "csv" else None
+            )
+        text = b"".join(block for _, block in source.line_blocks())
+        return arrow.labels_of_lines(text, separator)
+
+
 def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool) -> Iterator[Rows]:
     index, count = part
     files, labels = expand(paths), None
@@ -98,6 +119,9 @@ def _file_blocks(source: Source, whole: bool) -> Iterator[Rows]:
     for rows in reader(source):
         if rows.labels is None and source.options.labelled:
             raise InputError("holds no labels; give them with --labels FILE")
+        for flag in ("weight", "group", "id"):
+            if getattr(source.options, flag) and getattr(rows, f"{flag}s") is None:
+                raise InputError(f"{format} files have no column for --{flag} to name")
         width = rows.features.shape[1] if isinstance(rows.features, np.ndarray) else 1
         size = len(rows) + 1 if whole else min(_BLOCK_ROWS, 1 + _BLOCK_VALUES // width)
         yield from (rows[block] for block in blocks(len(rows), size))
@@ -111,14 +135,3 @@ def _shape(rows: Rows) -> str:
         f" with {name}" for name in ("weights", "groups") if getattr(rows, name) is not None
     )
     return f"{kind_of(features)} rows{width}{extras}"
-
-
-def read_labels(path: Path, options: ReadOptions) -> Labels:
-    """A .npy of labels, or text with a row's labels on each line."""
-    with opened(path, ReadOptions(encoding=options.encoding)) as source:
-        if source.format() == "npy":
-            return as_labels(npy_array(source))
-        from manyclass_core.data.arrow import labels_of_lines
-
-        text = b"".join(block for _, block in source.line_blocks())
-        return labels_of_lines(text, options.label_separator)

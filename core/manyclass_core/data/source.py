@@ -11,6 +11,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO, cast
@@ -22,7 +23,7 @@ from manyclass_core.errors import InputError
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 STANDARD_INPUT = Path("-")
-BLOCK_CHARACTERS = 1 << 22
+BLOCK_CHARACTERS = 1 << 23
 LONGEST_LINE = 1 << 26
 
 _SUFFIXES: dict[str, Format] = {
@@ -49,7 +50,7 @@ def expand(paths: Paths) -> list[Path]:
 
     A folder gives all files below it, except hidden ones and markers such as _SUCCESS.
     """
-    files = []
+    files: list[Path] = []
     for given in [paths] if isinstance(paths, str | os.PathLike) else paths:
         path = Path(given)
         if path == STANDARD_INPUT or os.path.lexists(path):
@@ -153,20 +154,32 @@ class Source:
         for format, signature in _SIGNATURES.items():
             if re.match(signature, start):
                 return format
-        _, head = next(self.line_blocks(1 << 16), (1, b""))
-        return _text_format(head[: 1 << 17].decode(errors="ignore"), self.options)
+        return self._text_format()
 
+    def starts_with_header(self) -> bool:
+        """Whether a cell of the first line is the name of a known column."""
+        return bool(self.options.known_names & set(self._first_cells))
 
-def _text_format(head: str, options: ReadOptions) -> Format:
-    if re.match(r'\s*\{\s*"', head):
-        return "jsonl"
-    if re.search(r"(?<!\S)__label__", head):
-        return "fasttext"
-    cells = re.split(r"[,;\t|]", head.partition("\n")[0].casefold())
-    if len(cells) > 1 and options.known_names & {cell.strip(' "') for cell in cells}:
-        return "csv"
-    if options.kind == "text":
-        return "fasttext"
-    if options.kind == "sparse" or _LIBSVM_LINE.search(head):
-        return "libsvm"
-    return "fasttext" if options.labels_file and not options.columns else "csv"
+    @cached_property
+    def _head(self) -> str:
+        _, block = next(self.line_blocks(1 << 16), (1, b""))
+        return block[: 1 << 17].decode(errors="ignore")
+
+    @property
+    def _first_cells(self) -> list[str]:
+        cells = re.split(r"[,;\t|]", self._head.partition("\n")[0])
+        return [cell.strip(' "').casefold() for cell in cells]
+
+    def _text_format(self) -> Format:
+        options = self.options
+        if re.match(r'\s*\{\s*"', self._head):
+            return "jsonl"
+        if re.search(r"(?<!\S)__label__", self._head):
+            return "fasttext"
+        if len(self._first_cells) > 1 and self.starts_with_header():
+            return "csv"
+        if options.kind == "text":
+            return "fasttext"
+        if options.kind == "sparse" or _LIBSVM_LINE.search(self._head):
+            return "libsvm"
+        return "fasttext" if options.labels_file and not options.columns else "csv"

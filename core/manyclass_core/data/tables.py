@@ -78,7 +78,13 @@ class Layout:
             first = _column(sample, self._features[0])
             self._text = (options.kind or content_of(first, untyped)) == "text"
         else:
-            taken = {label, self._weight, self._group, self._id, *map(names.find, options.ignore)}
+            taken = {
+                label,
+                self._weight,
+                self._group,
+                self._id,
+                *map(names.require, options.ignore),
+            }
             free = [n for n in sample.column_names if n not in taken and not _INDEX.fullmatch(n)]
             self._features, self._text = self._choose(sample, [names.require(n) for n in free])
 

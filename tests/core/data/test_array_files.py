@@ -56,7 +56,15 @@ def test_flags_name_an_archives_arrays(read):
     assert rows.groups[0] == rows.groups[1] != rows.groups[2]
 
 
-@pytest.mark.parametrize("content", [saved(np.save, y), "\ufeffb\r\na \r\nb\r\né\r\n\r\n".encode()])
+@pytest.mark.parametrize(
+    "content",
+    [
+        saved(np.save, y),
+        "\ufeffb\r\na \r\nb\r\né\r\n\r\n".encode(),
+        ",Label\n0,b\n1,a\n2,b\n3,é\n".encode(),
+    ],
+    ids=["npy", "lines", "table"],
+)
 def test_a_matrix_takes_its_labels_from_a_file(read, tmp_path, content):
     (tmp_path / "labels").write_bytes(content)
     rows = read(saved(np.save, X), ".npy", labels_file=str(tmp_path / "labels"))

@@ -79,3 +79,10 @@ def test_a_cut_gzip_stream_and_an_endless_line_are_refused(read, tiny_blocks, mo
     monkeypatch.setattr(source, "LONGEST_LINE", 50)
     with pytest.raises(InputError, match="line 2: longer than 50"):
         read("1 1:1\n2" + " 1:1" * 50, ".svm")
+
+
+def test_a_flag_that_names_nothing_is_refused_rather_than_ignored(read):
+    with pytest.raises(InputError, match="libsvm files have no column for --group"):
+        read("1 1:1\n", ".svm", group="qid")
+    with pytest.raises(InputError, match="no column named 'leek'"):
+        read("a,leak,label\n1,2,x\n", ".csv", ignore=["leek"])
