@@ -21,7 +21,7 @@ SPELT_CHARACTERS = 256
 
 # A key's top two bits say which of these it is.
 _WORD, _PAIR, _SHORT_GRAM, _LONG_GRAM = range(4)
-_EMPHASIS = np.array([1, 1, 1, 0.5], np.float32)
+_EMPHASIS = np.array([1, 0.8, 0.7, 0.45], np.float32)
 _FAMILY_SHIFT = KEY_BITS - 2
 
 # What a character does in a word. Punctuation stands alone, as do scripts that use no spaces.

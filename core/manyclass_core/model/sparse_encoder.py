@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
 import numpy as np
+from ml_dtypes import bfloat16
 from scipy import sparse
 
 from manyclass_core.arrays import Array, Arrays, prefixed, under
@@ -14,6 +15,9 @@ from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.featuriser import Featuriser
 from manyclass_core.model.sparse_term import SparseTerm
 from manyclass_core.model.vocabulary import Usage, Vocabulary, tallies
+
+# Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
+_FEW, _MOST = 1 << 12, 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,13 +51,17 @@ class SparseEncoder:
     def for_classes(self, sources: Array) -> Self:
         return self if self.term is None else replace(self, term=self.term.for_classes(sources))
 
-    def with_features(self, usage: Usage, rows: int, embedded: Array) -> Self:
-        """Add unknown features, counted over so many rows. Those `embedded` get rows of zeros."""
-        old, kept = self.vocabulary, len(self.table)
+    def with_features(self, usage: Usage, characters: Array, rows: int, least: float) -> Self:
+        """This encoder once it has met more features, in `rows` rows all told.
+
+        New features that `least` rows have are embedded, for now as zeros.
+        """
+        old, kept = self.vocabulary.recounted(usage), len(self.table)
+        usage = usage[old.lacks(usage.keys)]
+        count = min(max(int(np.count_nonzero(usage.rows >= least)), _FEW), _MOST, len(usage.keys))
         added = Vocabulary.fit(usage, rows, np.empty(len(usage.keys), np.int32))
         # Common features lie together, where a processor's cache can hold them.
-        order = np.lexsort((-usage.rows, ~embedded))
-        count = int(embedded.sum())
+        order = np.argsort(-usage.rows, kind="stable")
         added.columns[order[:count]] = np.arange(kept, kept + count)
         added.columns[order[count:]] = np.arange(len(old) + count, len(old) + len(order))
         moved = np.where(old.columns < kept, old.columns, old.columns + count)
@@ -62,6 +70,7 @@ class SparseEncoder:
         sources[moved] = old.columns
         return replace(
             self,
+            featuriser=self.featuriser and self.featuriser.knowing(characters),
             vocabulary=vocabulary,
             table=np.pad(self.table.astype(np.float32), ((0, count), (0, 0))),
             term=None if self.term is None else self.term.for_features(sources),
@@ -69,8 +78,6 @@ class SparseEncoder:
 
     def compact(self) -> Self:
         """As it is saved: the table in 16 bits, and no feature that nothing uses."""
-        from ml_dtypes import bfloat16
-
         vocabulary = self.vocabulary
         if self.term is None:
             vocabulary = vocabulary[vocabulary.columns < len(self.table)]
@@ -87,19 +94,23 @@ class SparseEncoder:
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        term = under("term", arrays)
         return cls(
             featuriser_in(arrays),
             Vocabulary.from_arrays(under("vocabulary", arrays)),
             arrays["table"],
             float(arrays["scale"][0]),
-            SparseTerm.from_arrays(term) if term else None,
+            term_in(arrays),
         )
 
 
 def featuriser_in(arrays: Mapping[str, Array]) -> Featuriser | None:
     stored = under("featuriser", arrays)
     return Featuriser.from_arrays(stored) if stored else None
+
+
+def term_in(arrays: Mapping[str, Array]) -> SparseTerm | None:
+    stored = under("term", arrays)
+    return SparseTerm.from_arrays(stored) if stored else None
 
 
 def lengths_of(vectors: Array) -> Array:

@@ -19,9 +19,7 @@ from manyclass_core.model.vocabulary import Matrix, Usage, tallies
 if TYPE_CHECKING:
     from manyclass_core.model.model import Model
 
-MOST_EMBEDDED = 1 << 20
-
-_CODE_SHARE = 0.6
+_CODE_SHARE = 0.5
 
 
 def random_directions(count: int, width: int, seed: list[int]) -> Array:
@@ -78,12 +76,9 @@ def enrol(
     assert isinstance(encoder, SparseEncoder)
     found = list(tallies(features, encoder.featuriser))
     usage = Usage.total([Usage.of(tally, encoder.kind == "text") for tally in found])
-    usage = usage[encoder.vocabulary.lacks(usage.keys)]
+    characters = np.concatenate([tally.characters for tally in found])
     known, seen = len(encoder.table), int(model.counts.sum()) + len(features)
-    encoder = encoder.with_features(usage, seen, usage.commonest(MOST_EMBEDDED))
-    if encoder.featuriser is not None:
-        characters = np.concatenate([tally.characters for tally in found])
-        encoder = replace(encoder, featuriser=encoder.featuriser.knowing(characters))
+    encoder = encoder.with_features(usage, characters, seen, least=1)
 
     matrix, table = encoder.vocabulary.rows_of(found), encoder.table
     labels = label_matrix(rows, codes, weights / weights.mean(), (len(features), len(model.bias)))

@@ -3,6 +3,7 @@
 Dual recovery gives full-width weights Xᵀ(Y − P), damped. On rows that the encoder has been fitted
 to, P is nearly Y and the difference is mostly noise, so this term keeps XᵀY alone and damps it by
 feature as well as by class. Entry (f, j) is then how much feature f and class j go together.
+A row's sum of them saturates: the first telling feature says far more than the tenth.
 """
 
 from collections.abc import Mapping
@@ -16,8 +17,10 @@ from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.model.vocabulary import Matrix
 
-_FEATURE_DAMPING = 0.5
-_CLASS_DAMPING = 3
+# Saved models depend on these.
+_FEATURE_DAMPING, _FEATURE_POWER = 0.5, 0.5
+_CLASS_DAMPING, _CLASS_POWER = 3, 0.75
+_HALF_MATCH = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,10 +48,12 @@ class SparseTerm:
     def logits(self, matrix: Matrix, columns: Array) -> Matrix:
         """For rows that are given over just these columns."""
         entries = self.sums[columns]
-        masses = np.repeat(self.feature_mass[columns] + _FEATURE_DAMPING, np.diff(entries.indptr))
-        masses *= self.class_mass[entries.indices] + _CLASS_DAMPING
-        entries.data *= self.weight / np.sqrt(masses)
-        return matrix @ entries
+        dampers = (self.feature_mass[columns] + _FEATURE_DAMPING) ** -_FEATURE_POWER
+        entries.data *= np.repeat(dampers, np.diff(entries.indptr))
+        logits = matrix @ entries
+        matches = logits.data * (self.class_mass[logits.indices] + _CLASS_DAMPING) ** -_CLASS_POWER
+        logits.data = self.weight * matches / (np.abs(matches) + _HALF_MATCH)
+        return logits
 
     def for_classes(self, sources: Array) -> Self:
         class_mass = np.where(sources == UNKNOWN, 0, self.class_mass[sources])

@@ -4,7 +4,7 @@ A feature's key is its index in a sparse row, or what the featuriser makes of a 
 """
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from itertools import pairwise
 from typing import Any, Self, TypeAlias
 
@@ -126,24 +126,26 @@ class Vocabulary:
 
     keys: Array  # increasing, int64
     columns: Array  # of each key, int32
+    rows: Array  # how many training rows had each key, float32
     weights: Array  # of each key, float32
     scales: Array  # keys × (centre, unit), or keys × 0 for text; float64
 
     @classmethod
     def empty(cls, text: bool) -> Self:
-        scales = np.empty((0, 0 if text else 2))
-        return cls(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32), scales)
+        none, scales = np.empty(0, np.float32), np.empty((0, 0 if text else 2))
+        return cls(none.astype(np.int64), none.astype(np.int32), none, none, scales)
 
     @classmethod
     def fit(cls, usage: Usage, rows: int, columns: Array) -> Self:
+        known = usage.keys, columns, usage.rows.astype(np.float32)
         weights = 1 + np.log((1 + rows) / (1 + usage.rows), dtype=np.float32)
         if not usage.moments.shape[1]:
-            return cls(usage.keys, columns, weights * emphasis(usage.keys), usage.moments)
+            return cls(*known, weights * emphasis(usage.keys), usage.moments)
         means, squares = usage.moments.T / usage.rows
         # Centring would fill the zeros of any feature that has some.
         centres = np.where((usage.rows >= rows) & (squares - means**2 > 1e-13 * squares), means, 0)
         scales = np.column_stack([centres, np.sqrt(squares - centres**2)])
-        return cls(usage.keys, columns, weights, scales)
+        return cls(*known, weights, scales)
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -164,6 +166,19 @@ class Vocabulary:
         both = type(self)(*map(np.concatenate, pairs))
         return both[np.argsort(both.keys, kind="stable")]
 
+    def recounted(self, usage: Usage) -> Self:
+        """With more rows' use of the known features. Their weights stay."""
+        known, places = self.find(usage.keys)
+        rows = self.rows.copy()
+        rows[places] += usage.rows[known]
+        return replace(self, rows=rows)
+
+    def by_column(self, values: Array) -> Array:
+        """Values of the keys, in the order of the columns."""
+        ordered = np.empty_like(values)
+        ordered[self.columns] = values
+        return ordered
+
     def lacks(self, keys: Array) -> Array:
         return np.isin(keys, self.keys, assume_unique=True, invert=True)
 
@@ -178,8 +193,9 @@ class Vocabulary:
 
     def find(self, keys: Array) -> tuple[Array, Array]:
         """Which of these keys are known, and where they stand in `self.keys`."""
-        places = np.searchsorted(self.keys, keys).clip(max=len(self) - 1)
-        known = np.flatnonzero(self.keys[places] == keys)
+        places = np.searchsorted(self.keys, keys)
+        inside = np.flatnonzero(places < len(self))
+        known = inside[self.keys[places[inside]] == keys[inside]]
         return known, places[known]
 
     def weigh(self, tally: Tally) -> tuple[Matrix, Array]:

@@ -12,11 +12,20 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of
 from manyclass_core.learning.sparse.survey import row_reads
-from manyclass_core.learning.validation import Contests, Outcome, contest_shapes, hold_contests
+from manyclass_core.learning.validation import (
+    RIVALS,
+    Contests,
+    Outcome,
+    contest_shapes,
+    hold_contests,
+)
 from manyclass_core.model.model import Model
 from manyclass_core.model.sparse_encoder import SparseEncoder
 from manyclass_core.model.sparse_enrolment import bias_of
 from manyclass_core.model.sparse_term import SparseTerm
+
+# How far calibration may move the true classes' logits before the contests are held again.
+_MOST_SHIFT = 1.0
 
 
 def term_names(arrays: Mapping[str, Array]) -> list[str]:
@@ -49,21 +58,26 @@ def validate(state: State) -> Rounds[Outcome | None]:
     """Score the model, after fitting its scale, its prior and the weight of its sparse term."""
     board = state.board
     terms = term_names(board)
-    updates = yield Task(
+    task = Task(
         name_of(contest),
         reads=(*row_reads(state), *terms, "table", "scale", "directions", "mass", "prior"),
         may_return=contest_shapes(2),
     )
-    if (contests := Contests.gather(updates)) is None:
-        return None
-    outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
-    if state.notes["partial"]:
-        return outcome
-    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(1, [0]), Knob(1, [1])]
-    fitted = calibrate(outcome, knobs if terms else knobs[:2])
-    board.put("prior", board["prior"] + fitted.turns[0])
-    for name, gain in zip(("scale", "term.weight"), fitted.gains[0], strict=False):
-        board.put(name, board[name] * gain)
+    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(0.7, [0]), Knob(0.4, [1])]
+    for _ in range(3):
+        if (contests := Contests.gather((yield task))) is None:
+            return None
+        outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
+        if not state.notes["calibrating"]:
+            return outcome
+        fitted = calibrate(outcome, knobs if terms else knobs[:2])
+        board.put("prior", board["prior"] + fitted.turns[0])
+        for name, gain in zip(("scale", "term.weight"), fitted.gains[0], strict=False):
+            board.put(name, board[name] * gain)
+        # Rivals are drawn for one softmax, and misjudge one that is much softer or sharper.
+        shift = contests.dots[:, 0].mean(axis=0) @ (fitted.gains[0] - 1)
+        if state.progress.classes <= RIVALS or abs(shift) < _MOST_SHIFT:
+            break
     return fitted.outcome
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from manyclass_core.arrays import Array
+from manyclass_core.arrays import Array, under
 from manyclass_core.engine.merge import row_sums
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
@@ -12,19 +12,22 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.sparse.means import Side, examples_of
 from manyclass_core.learning.sparse.survey import class_mass, labels_of, matrix_of, row_reads
 from manyclass_core.model.sparse_term import SparseTerm, pair_sums
+from manyclass_core.model.vocabulary import Vocabulary
 
 _MOST_ENTRIES = 1 << 22
 # More classes than this to a feature would slow every prediction.
 _MOST_CLASSES = 1024
-_WEIGHT = 6.0
+_WEIGHT = 5.0
 
 
 def new_term(state: State) -> SparseTerm:
     """Over the rarest features, which the encoder knows least about, for as many as fit."""
     board, progress = state.board, state.progress
+    vocabulary = Vocabulary.from_arrays(under("vocabulary", board))
+    rows = vocabulary.by_column(vocabulary.rows)
     labels_a_row = board["counts"].sum() / progress.rows
-    entries = np.minimum(board["feature_rows"] * labels_a_row, progress.classes)
-    order = np.argsort(board["feature_rows"], kind="stable")
+    entries = np.minimum(rows * labels_a_row, progress.classes)
+    order = np.argsort(rows, kind="stable")
     covered = entries <= _MOST_CLASSES
     covered[order[np.cumsum(entries[order]) > max(_MOST_ENTRIES, board["table"].size / 4)]] = False
     return SparseTerm.empty(covered, progress.classes, _WEIGHT)
@@ -33,7 +36,7 @@ def new_term(state: State) -> SparseTerm:
 def fill_term(state: State, term: SparseTerm, side: Side) -> Rounds[SparseTerm]:
     shape, classes = term.sums.shape, state.progress.classes
     state.board.put("term.covered", term.covered)
-    most = int(np.minimum(state.board["feature_rows"], 1)[term.covered].sum()) * classes
+    most = int(term.covered.sum()) * classes
     updates = yield Task(
         name_of(sum_pairs),
         reads=(*row_reads(state), "term.covered"),

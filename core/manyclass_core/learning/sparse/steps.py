@@ -9,6 +9,7 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.softmax import ClassSampler, softmax_gradient
 from manyclass_core.learning.sparse.kernels import Csr, descend, embed
 from manyclass_core.learning.sparse.means import Side, csr_of, examples_of, writable
+from manyclass_core.learning.sparse.schedule import PRIOR
 from manyclass_core.learning.split import Examples
 from manyclass_core.learning.stages import batches, loss_part
 from manyclass_core.model.sparse_encoder import normalised
@@ -16,8 +17,6 @@ from manyclass_core.model.sparse_enrolment import bias_of
 
 # The arrays that steps change.
 TRAINED = ("table", "accumulators")
-
-PRIOR = 0.5
 
 
 @worker_half
@@ -37,7 +36,7 @@ def take_steps(
     table, accumulators = local = [arrays[name].copy() for name in TRAINED]
     directions, bias = arrays["directions"], bias_of(arrays["mass"], PRIOR)
     own_counts = np.bincount(examples.codes, minlength=len(bias))
-    sampler, random = ClassSampler(arrays["counts"], own_counts, draws, batch), work.random()
+    sampler, random = ClassSampler(arrays["mass"], own_counts, draws, batch), work.random()
     loss = mass = 0.0
     for chosen in batches(work, examples, span, batch):
         candidates = sampler.candidates(chosen.codes, random)

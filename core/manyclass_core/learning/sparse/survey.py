@@ -1,6 +1,6 @@
 """Which features there are, where their embeddings start, and a shard's rows over them."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 
 import numpy as np
 from ml_dtypes import bfloat16
@@ -16,7 +16,6 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.split import Examples, split, split_reads
 from manyclass_core.model.sparse_encoder import SparseEncoder, featuriser_in
 from manyclass_core.model.sparse_enrolment import (
-    MOST_EMBEDDED,
     class_codes,
     code_sums,
     label_matrix,
@@ -27,10 +26,8 @@ from manyclass_core.model.vocabulary import Matrix, Tally, Usage, Vocabulary, ta
 MOST_FEATURES = 1 << 22
 
 _CHARACTERS = 0x110000
-# A feature is embedded if one row in this many has it, and two at least...
+# A feature is embedded if one row in this many has it, and two at least.
 _RAREST = 250_000
-# ...but a table of this many rows is too small to be worth thinning.
-_FEW = 4096
 
 
 def row_reads(state: State) -> tuple[str, ...]:
@@ -40,7 +37,7 @@ def row_reads(state: State) -> tuple[str, ...]:
 
 
 def find_features(state: State, encoder: SparseEncoder) -> Rounds[SparseEncoder]:
-    """The encoder with the shards' features added. `feature_rows` says how many rows have each."""
+    """The encoder with the shards' features added."""
     featuriser = encoder.featuriser
     state.board.put_all(prefixed("featuriser", featuriser.to_arrays() if featuriser else {}))
     updates = yield Task(
@@ -57,18 +54,8 @@ def find_features(state: State, encoder: SparseEncoder) -> Rounds[SparseEncoder]
     usage = usage[usage.commonest(MOST_FEATURES)]
     rows = state.progress.rows + state.progress.unlabelled_rows
     rows += 0 if state.init is None else int(state.init.counts.sum())
-    new = usage[encoder.vocabulary.lacks(usage.keys)]
-    count = np.clip(np.count_nonzero(new.rows >= max(2, rows / _RAREST)), _FEW, MOST_EMBEDDED)
-    encoder = encoder.with_features(new, rows, new.commonest(count))
-
-    vocabulary = encoder.vocabulary
-    feature_rows = np.zeros(len(vocabulary), np.int32)
-    feature_rows[vocabulary.columns[vocabulary.find(usage.keys)[1]]] = usage.rows
-    state.board.put("feature_rows", feature_rows)
-    if featuriser is None:
-        return encoder
     characters = np.concatenate([own["characters"] for own in shards])
-    return replace(encoder, featuriser=featuriser.knowing(characters))
+    return encoder.with_features(usage, characters, rows, least=max(2, rows / _RAREST))
 
 
 @worker_half
