@@ -1,1 +1,1 @@
-"""The HTTP side: health and the REST API."""
+"""The HTTP side: health, the REST API, metrics, the dashboard and its report."""

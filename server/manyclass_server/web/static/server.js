@@ -1,0 +1,65 @@
+// What the live page shows around a run: the list of runs, the connection, and an empty server.
+
+import { byId, element, fill } from "./dom.js";
+import { clock, counted, moment, percent } from "./format.js";
+import { scoreOf, titleOf } from "./summary.js";
+
+export function showRuns(runs, shown, showMore) {
+  const links = runs.map((run) => {
+    const { top1 } = scoreOf(run);
+    return element(
+      `a.${run.state}`,
+      { href: `#run=${run.id}`, title: titleOf(run), ariaCurrent: run.id === shown ? "page" : null },
+      element("strong", titleOf(run)),
+      element("b", top1 == null ? "" : percent(top1)),
+      element("span.state", run.state),
+      element("time", moment(run.created)),
+    );
+  });
+  byId("runs").hidden = !runs.length;
+  fill("runs", element("h2", "Runs"), links, showMore && element("button.quiet", { onclick: showMore }, "Show more"));
+}
+
+export function showEmpty(title, ...children) {
+  document.title = "manyclass";
+  byId("run").hidden = true;
+  byId("board").hidden = byId("empty").hidden = false;
+  fill("empty", element("h1", title), ...children);
+}
+
+export function showNoRuns(workers) {
+  const command = (words) => element("pre", `manyclass ${words} --server HOST:PORT`);
+  showEmpty(
+    "No runs yet",
+    element("p", "A run appears here as soon as it is submitted."),
+    command("train DATA --out MODEL"),
+    workers.length
+      ? element("p", `Ready to work: ${workers.map(({ name }) => name).join(", ")}.`)
+      : element("p", "It will need a worker, and none is connected."),
+    !workers.length && command("worker"),
+  );
+}
+
+export function showConnected({ workers, queued }) {
+  const words = ["Live", counted(workers, "worker"), queued > 0 && `${queued} queued`];
+  showConnection("live", words.filter(Boolean).join(" · "), null);
+}
+
+/** `heard` is when the server last answered, if it has. */
+export function showDisconnected(heard, embedded, ended) {
+  const advice = element("span", "To keep a page like this one, train with ", element("code", "--report report.html"), ".");
+  if (embedded && ended) {
+    showConnection("closed", "Server closed", [element("strong", "This run's server ended with it."), advice]);
+    return;
+  }
+  const since = heard ? `This is how things stood at ${clock(heard)}. ` : "";
+  const words = [element("strong", "The server is not answering."), element("span", `${since}Trying again…`)];
+  showConnection("disconnected", "Disconnected", words);
+}
+
+export function showConnection(state, words, notice) {
+  document.body.className = state;
+  if (byId("connection").textContent !== words) byId("connection").textContent = words;
+  byId("offline").hidden = !notice;
+  fill("offline", notice);
+}

@@ -1,0 +1,99 @@
+// The top of a run's view: what it is, where it stands, and four figures.
+
+import { bar, element, fill } from "./dom.js";
+import { capital, counted, duration, loss, moment, percent, signed, size } from "./format.js";
+import { saving } from "./traffic.js";
+
+const PHASES = {
+  survey: "Measure the rows",
+  projected: "Train a narrow model",
+  recovery: "Widen it",
+  finish: "Last steps",
+};
+
+export const hasEnded = (run) => ["succeeded", "failed", "cancelled"].includes(run.state);
+export const titleOf = (run) => run.name || `Run ${run.id}`;
+export const badge = (state) => element(`span.badge.${state}`, state);
+
+/** An ended run is judged by the model that it kept, which need not be its last. */
+export function scoreOf(run) {
+  const kept = hasEnded(run) && run.milestones.findLast(({ name }) => name === run.kept)?.score;
+  return kept || { top1: run.valid_top1, log_loss: run.valid_loss };
+}
+
+export function showSummary(run, history) {
+  const facts = [
+    run.rows && counted(run.rows, "row"),
+    run.classes && counted(run.classes, "class"),
+    run.width && counted(run.width, "feature"),
+    counted(run.shards.length, "shard"),
+    moment(run.created),
+    run.name && run.id,
+  ];
+  fill(
+    "heading",
+    element("div.named", element("h1", { title: titleOf(run) }, titleOf(run)), badge(run.state)),
+    element("p.facts", facts.filter(Boolean).map((fact) => element("span", fact))),
+  );
+  fill("reason", run.reason ? element(`p.notice.${run.state}`, ...explanation(run)) : null);
+  fill("phases", phases(run, history), progress(run));
+  fill("figures", figures(run, history));
+}
+
+function explanation(run) {
+  const lead = { queued: "Queued ", failed: "Failed: " }[run.state];
+  const advice =
+    run.has_model ? "The best model so far was kept."
+    : run.bad_input ? "The data or the settings must change before another try."
+    : run.state === "waiting" && "The run will carry on by itself.";
+  return [element("strong", lead ? lead + run.reason : capital(run.reason)), advice && element("span", advice)];
+}
+
+function phases(run, history) {
+  const seen = new Set(history.phases.map(({ phase }) => phase));
+  const now = run.state === "queued" ? -1 : Object.keys(PHASES).indexOf(run.phase);
+  const items = Object.entries(PHASES).map(([phase, purpose], place) => {
+    const over = run.state === "succeeded" || place < now;
+    const standing = over ? (seen.has(phase) ? "done" : "skipped") : place === now ? "now" : "ahead";
+    const note = standing === "skipped" ? "Skipped" : purpose;
+    return element(`li.${standing}`, element("strong", capital(phase)), element("span", note));
+  });
+  return element(`ol.${run.state}`, items);
+}
+
+function progress(run) {
+  const place =
+    run.state === "queued" ? "Not started"
+    : hasEnded(run) ? `${counted(run.stage, "stage")}, ${counted(run.round, "round")}`
+    : capital(`${run.stage ? `stage ${run.stage}, ` : ""}round ${run.round + 1}`);
+  const share = `${Math.round(100 * run.fraction)}%`;
+  return element(
+    `div.progress.${run.state}`,
+    element("span.place", place),
+    bar(["filled", run.fraction]),
+    element("span", { title: "An estimate of the share of the work that is done" }, share),
+  );
+}
+
+function figures(run, { curves }) {
+  const { top1, log_loss } = scoreOf(run);
+  const { bytes_down, bytes_up } = run.communication;
+  const change = (points, value, better, words) => {
+    if (value == null) return hasEnded(run) ? "not measured" : "not measured yet";
+    if (points.length < 2) return "first measurement";
+    const [{ round, value: first }] = points;
+    if (value === first) return `as at round ${round}`;
+    const kind = (value - first) * better > 0 ? "better" : "worse";
+    return [element(`b.${kind}`, words(value - first)), ` since round ${round}`];
+  };
+  const pace = run.round ? `${duration(run.seconds / run.round)} a round` : "no round has ended";
+  return [
+    figure("Validation top-1", percent(top1), change(curves.valid_top1, top1, 1, (by) => `${signed(100 * by, 1)} points`)),
+    figure("Validation loss", loss(log_loss), change(curves.valid_loss, log_loss, -1, (by) => signed(by, 3))),
+    figure("Traffic", size(bytes_down + bytes_up), saving(run)),
+    figure("Time", duration(run.seconds), pace),
+  ];
+}
+
+const figure = (name, value, note) =>
+  element("div.card", element("h2", name), element("p.figure", value), element("p.note", note));
