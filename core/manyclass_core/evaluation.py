@@ -20,6 +20,7 @@ from manyclass_core.model.ranking import Ranking
 
 CALIBRATION_BINS = 15
 CONFUSED_PAIRS = 10
+MOST_LABELS = 64  # Ranking deeper for a row with more would cost every row of its block.
 _FREQUENCY_EDGES = (0, 2, 10, 100, 1000, None)
 
 
@@ -38,10 +39,12 @@ class Evaluation:
             raise InputError("the rows have no labels to evaluate against")
         labelled = rows.labels.codes.lengths > 0
         truth = rows.labels.coded_as(self._model.classes)
-        ranking = self._model.rank(rows.features, self.depth, truth)
+        depth = max(self.depth, min(truth.lengths.max(initial=0), MOST_LABELS))
+        ranking = self._model.rank(rows.features, int(depth), truth)
         weights = labelled * (1.0 if rows.weights is None else rows.weights.astype(np.float64))
         owners, seen = truth.owners, truth.values != UNKNOWN
-        known = np.bincount(owners[seen], minlength=len(rows)) > 0
+        known_labels = np.bincount(owners[seen], minlength=len(rows))
+        known = known_labels > 0
         unseen = labelled & ~known
 
         entries, places = np.nonzero(ranking.positions[owners] == truth.values[:, None])
@@ -61,8 +64,12 @@ class Evaluation:
             sums["top", k] += weights @ (found > 0)
             sums["precision", k] += weights @ found / k
             sums["recall", k] += weights @ (found / np.maximum(truth.lengths, 1))
-        self._add_calibration(ranking.probabilities[:, 0], right, weights * known)
-        self._add_classes(ranking, right, weights)
+        # A softmax shares its probability out among a row's labels.
+        deserved = right / np.maximum(known_labels, 1)
+        self._add_calibration(ranking.probabilities[:, 0], deserved, weights * known)
+        recalled = np.zeros(len(owners), np.bool_)
+        recalled[entries] = places < np.minimum(truth.lengths, MOST_LABELS)[owners[entries]]
+        self._add_classes(ranking, right, recalled, weights)
 
     def scores(self) -> dict[str, Any]:
         """Plain JSON values. A mean over nothing is None."""
@@ -100,17 +107,19 @@ class Evaluation:
     def _count(self, **flags: Array) -> None:
         self._counts.update({name: int(flag.sum()) for name, flag in flags.items()})
 
-    def _add_calibration(self, confidence: Array, right: Array, weights: Array) -> None:
+    def _add_calibration(self, confidence: Array, deserved: Array, weights: Array) -> None:
         bins = np.minimum(confidence * CALIBRATION_BINS, CALIBRATION_BINS - 1).astype(np.intp)
-        self._overconfidence += np.bincount(bins, weights * (confidence - right), CALIBRATION_BINS)
+        self._overconfidence += np.bincount(
+            bins, weights * (confidence - deserved), CALIBRATION_BINS
+        )
 
-    def _add_classes(self, ranking: Ranking, right: Array, weights: Array) -> None:
-        """A row counts once for each of its known labels."""
+    def _add_classes(self, ranking: Ranking, right: Array, recalled: Array, weights: Array) -> None:
+        """A row of n labels counts once for each, which is `recalled` if it is in the top n."""
         seen = ranking.truth.values != UNKNOWN
         owners, classes = ranking.truth.owners[seen], ranking.truth.values[seen].astype(np.int64)
         np.add.at(self._class_rows, classes, 1.0)
         np.add.at(self._class_weight, classes, weights[owners])
-        np.add.at(self._class_right, classes, (weights * right)[owners])
+        np.add.at(self._class_right, classes, weights[owners] * recalled[seen])
         self._mistakes.append((classes << 32 | ranking.positions[owners, 0])[~right[owners]])
 
     def _by_frequency(self) -> list[dict[str, Any]]:

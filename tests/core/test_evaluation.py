@@ -37,6 +37,8 @@ def test_any_true_label_counts_and_precision_and_recall_count_them_all():
     assert (found["top1"], found["unseen_labels"]) == (0.5, 0)
     assert found["precision_at"] == pytest.approx({"1": 1 / 2, "3": (2 / 3 + 1 / 3) / 2})
     assert found["recall_at"] == pytest.approx({"1": 1 / 4, "3": (1 + 1 / 3) / 2})
+    assert found["macro_accuracy"] == 0.5  # a is in its row's top 2, and b in its row's top 3.
+    assert found["calibration_error"] == pytest.approx(0.4 - (1 / 2 + 0) / 2)
 
 
 def test_weighted_scores_over_blocks_agree_with_scikit_learn():

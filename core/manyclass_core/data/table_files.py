@@ -1,11 +1,12 @@
 """Parquet and JSON Lines, whose columns have types."""
 
-import re
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Container, Iterable, Iterator
+from itertools import accumulate
 
 import pyarrow as pa
 
+from manyclass_core.data.arrow import is_list
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import Source, first_line
 from manyclass_core.data.tables import Layout, arrow_errors
@@ -14,6 +15,7 @@ from manyclass_core.errors import InputError
 _BATCH_VALUES = 1 << 22
 _BATCH_ROWS = 1 << 16
 _SAMPLE_ROWS = 1024
+_SAMPLE_LINES = 256
 
 
 def read_parquet(source: Source) -> Iterator[Rows]:
@@ -32,53 +34,57 @@ def read_parquet(source: Source) -> Iterator[Rows]:
 
 
 def read_jsonl(source: Source) -> Iterator[Rows]:
-    layout = None
+    """Types come from the first lines, and only the needed keys are parsed after that.
+
+    Arrow would make a column of every key, which for keys like ids costs rows squared.
+    """
+    layout = schema = None
     for line, block in source.line_blocks():
-        if line == 1 and block.lstrip().startswith(b"["):
-            raise InputError("holds a JSON array; JSON Lines has one object a line")
-        try:
-            table = _json_table(block)
-        except pa.ArrowException as error:
-            cause = first_line(error).removeprefix("JSON parse error: ").partition(" in row ")[0]
-            raise InputError(
-                f"line {line + _first_bad_line(block)}: unusable JSON ({cause})"
-            ) from error
-        if len(table):
-            layout = layout or Layout(table, source.options)
+        if not (content := block.lstrip()):
+            continue
+        if layout is None:
+            if content.startswith(b"["):
+                raise InputError("holds a JSON array; JSON Lines has one object a line")
+            count = _SAMPLE_LINES + block.count(b"\n", 0, len(block) - len(content))
+            head = b"\n".join(block.split(b"\n", count)[:count])
+            guessed = _json_table(head, line, None).schema
+            sample = _json_table(head, line, _loosened(guessed, ()))
+            layout = Layout(sample, source.options)
+            schema = _loosened([guessed.field(name) for name in layout.needed], layout.numeric)
+        if len(table := _json_table(block, line, schema)):
             yield layout.rows(table)
 
 
-def _first_bad_line(block: bytes) -> int:
-    """How many lines parse together. Arrow's messages do not say where a syntax error is."""
-    lines = block.splitlines(keepends=True)
+def _loosened(fields: Iterable[pa.Field], numeric: Container[str]) -> pa.Schema:
+    """Undo Arrow's guesses: a date-like string stays text, and a number may have a fraction."""
 
-    def fails(last: int) -> bool:
-        try:
-            _json_table(b"".join(lines[: last + 1]))
-        except pa.ArrowException:
-            return True
-        return False
+    def loosen(type: pa.DataType, name: str) -> pa.DataType:
+        if is_list(type):
+            return pa.list_(loosen(type.value_type, name))
+        if name in numeric and (pa.types.is_integer(type) or pa.types.is_null(type)):
+            return pa.float64()
+        return pa.string() if pa.types.is_timestamp(type) or pa.types.is_null(type) else type
 
-    return bisect_left(range(len(lines)), True, key=fails)
+    return pa.schema([(field.name, loosen(field.type, field.name)) for field in fields])
 
 
-def _json_table(block: bytes) -> pa.Table:
+def _json_table(block: bytes, line: int, schema: pa.Schema | None) -> pa.Table:
     from pyarrow import json
 
-    def parse(fields: list[pa.Field]) -> pa.Table:
-        whole = json.ReadOptions(use_threads=False, block_size=len(block) + 1)
-        types = json.ParseOptions(explicit_schema=pa.schema(fields))
-        return json.read_json(pa.BufferReader(block), whole, types)
+    whole = json.ReadOptions(use_threads=False, block_size=len(block) + 1)
+    others = "infer" if schema is None else "ignore"
+    parsing = json.ParseOptions(explicit_schema=schema, unexpected_field_behavior=others)
 
-    table = parse([])
-    # A string that looks like a date would come back spelt differently.
-    dates = [
-        field for field in table.schema if re.search("^(list<item: )?timestamp", str(field.type))
-    ]
-    if not dates:
-        return table
-    as_text = [
-        field.with_type(pa.list_(pa.string()) if field.type.num_fields else pa.string())
-        for field in dates
-    ]
-    return parse(as_text).select(table.column_names)
+    def parse(text: bytes) -> pa.Table | pa.ArrowException:
+        try:
+            return json.read_json(pa.BufferReader(text), whole, parsing)
+        except pa.ArrowException as error:
+            return error
+
+    if isinstance(result := parse(block), pa.Table):
+        return result
+    # Arrow's messages do not say where a syntax error is.
+    ends = accumulate(map(len, block.splitlines(keepends=True)))
+    line += bisect_left(list(ends), True, key=lambda end: isinstance(parse(block[:end]), Exception))
+    cause = first_line(result).removeprefix("JSON parse error: ").partition(" in row ")[0]
+    raise InputError(f"line {line}: unusable JSON ({cause})") from result

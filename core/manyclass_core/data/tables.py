@@ -93,6 +93,10 @@ class Layout:
         others = self._label, self._weight, self._group, self._id
         return list(dict.fromkeys([*self._features, *filter(None, others)]))
 
+    @property
+    def numeric(self) -> list[str]:
+        return [*(() if self._text else self._features), *filter(None, [self._weight])]
+
     def rows(self, table: pa.Table) -> Rows:
         names = Names(table.column_names)
         columns = {name: _column(table, names.require(name)) for name in self.needed}

@@ -87,6 +87,12 @@ def test_json_lines_may_change_key_order_and_number_type(read, tiny_blocks):
     assert (features(rows), labels(rows)) == ([[1, 2], [0.5, 1]], [["3", "4"], []])
 
 
+def test_keys_that_are_not_needed_are_not_parsed_past_the_first_lines(read):
+    plain = [{"a": 1, "label": "x"}] * 256
+    rows = read(jsonl(*plain, {"a": 0.5, "note": 1}, {"a": 2, "note": [{}]}), ".jsonl")
+    assert (features(rows)[-2:], labels(rows)[-2:]) == ([[0.5], [2]], [[], []])
+
+
 def test_a_json_string_that_looks_like_a_date_stays_as_written(read):
     rows = read(jsonl({"text": "2020-01-01T10:00", "label": ["2021-02-03"]}), ".jsonl")
     assert (features(rows), labels(rows)) == (["2020-01-01T10:00"], [["2021-02-03"]])
