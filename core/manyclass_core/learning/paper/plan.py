@@ -25,7 +25,7 @@ PROJECTED, RECOVERED = "projected classifier", "recovered classifier"
 
 _MODEL = ("weights", "bias")
 # The first step size is this over an estimate of the loss's curvature on one round of batches.
-_BOLDNESS = 4
+_BOLDNESS = 8
 
 
 @move
@@ -40,10 +40,10 @@ def begin(state: State) -> Next:
     board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
     board.put("shares", mass.sum() * np.array(progress.shard_rows) / progress.rows)
 
-    penalty = settings.penalty or 1 / mass.sum()
+    penalty = settings.penalty or float(1 / mass.sum())
     usual = default.Schedule(progress.rows, progress.classes, width, state.shards)
     batch = settings.batch or usual.batch
-    curvature = prior.max() * (largest + 1) + (total + 1) / (batch * state.shards)
+    curvature = float(prior.max()) * (largest + 1) + (total + 1) / (batch * state.shards)
     suited = usual.step_size if _adagrad(state) else 1 / (curvature / _BOLDNESS + 4 * penalty)
     schedule = Schedule.of(settings, state.shards, progress.rows, batch, suited)
     if not _adagrad(state) and schedule.step_size * (penalty + schedule.pull) > 1:

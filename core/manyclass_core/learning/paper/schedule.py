@@ -15,7 +15,7 @@ from manyclass_core.settings import Settings
 _STAGES = 8
 _DECAY = 0.15
 _PASSES = 4  # over all stages, given enough rows
-_FEWEST_STEPS = 64
+_FEWEST_STEPS = 32
 _FIRST_ROUNDS = 3
 _ROUNDING = 1e-9
 
