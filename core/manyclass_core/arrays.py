@@ -14,6 +14,11 @@ def blocks(length: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, length)) for start in range(0, length, size))
 
 
+def row_blocks(array: Array) -> Iterator[slice]:
+    """Cut an array's rows into slices that fit a core's cache."""
+    return blocks(len(array), (1 << 16) // max(1, array[:1].size) + 1)
+
+
 def prefixed(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     """Nest arrays under a name, so that several groups share one flat mapping."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}

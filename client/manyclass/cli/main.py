@@ -1,11 +1,10 @@
 """Assembles the commands and turns the package's errors into exit statuses."""
 
 import sys
-from importlib import import_module
-from importlib.util import find_spec
 
 import typer
 
+from manyclass.cli import cluster, models, scoring, training
 from manyclass_core.errors import InputError, ManyClassError
 
 app = typer.Typer(
@@ -15,9 +14,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in ("training", "scoring", "models", "cluster"):
-    if find_spec(f"manyclass.cli.{group}"):
-        app.add_typer(import_module(f"manyclass.cli.{group}").commands)
+for group in (training, scoring, models, cluster):
+    app.add_typer(group.commands)
 
 
 def main() -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
-from manyclass_core.arrays import Array
+from manyclass_core.arrays import Array, row_blocks
 from manyclass_core.engine.task import Part
 
 
@@ -46,6 +46,18 @@ class Board(Mapping[str, Array]):
             self._row_versions.setdefault(name, np.zeros(len(array), np.int32))[changed] = (
                 self._clock
             )
+
+    def revise(self, name: str, array: Array) -> None:
+        """`put`, finding the rows that changed by comparing them."""
+        old = self._arrays.get(name)
+        if old is None or (old.shape, old.dtype) != (array.shape, array.dtype):
+            self.put(name, array)
+            return
+        changed, others = np.empty(len(array), bool), tuple(range(1, array.ndim))
+        for block in row_blocks(array):
+            changed[block] = (array[block] != old[block]).any(axis=others)
+        if changed.any():
+            self.put(name, array, changed)
 
     def put_all(self, arrays: Mapping[str, Array]) -> None:
         for name, array in arrays.items():

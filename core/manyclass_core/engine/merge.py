@@ -1,19 +1,18 @@
 """How the shards' updates become one. Always in shard order, so the result is reproducible."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 from ml_dtypes import bfloat16
 
-from manyclass_core.arrays import Array, blocks
+from manyclass_core.arrays import Array, row_blocks
 from manyclass_core.engine.board import Board
 from manyclass_core.engine.task import Part, Shape, Update
 from manyclass_core.jit import kernel
+from manyclass_core.rounding import rounded
 
 Rule = Literal["agreement", "mean", "sum"]
-
-_BLOCK_VALUES = 1 << 16
 
 
 def total(updates: Sequence[Update], name: str) -> Array:
@@ -26,7 +25,7 @@ def total(updates: Sequence[Update], name: str) -> Array:
 
 def row_sums(updates: Sequence[Update], name: str, shape: Shape) -> Array:
     """The float32 sum of an array of which each shard sent all, some or none of the rows."""
-    return _gather(updates, name, shape, np.ones(len(updates)))[0]
+    return _gather(updates, name, shape, np.ones(len(updates)), measured=False)[0]
 
 
 def merge(
@@ -55,15 +54,30 @@ def change(after: Array, before: Array, rows: Array | None = None, exact: bool =
     """after − before on the rows that were touched, in 16 bits unless it must be `exact`."""
     chosen = np.arange(len(after), dtype=np.int32) if rows is None else rows.astype(np.int32)
     values = np.empty((len(chosen), *after.shape[1:]), np.float32 if exact else bfloat16)
-    for block in _row_blocks(values):
+    for block in row_blocks(values):
         values[block] = after[chosen[block]] - before[chosen[block]]
     return Part(values, None if len(chosen) == len(after) else chosen)
 
 
+def coarse(name: str, matrix: Array, rows: Array) -> dict[str, Part]:
+    """Some rows of a matrix in 8 bits, which errs by about 1% of each row's norm.
+
+    `merge` and `row_sums` take it as they take any array of this name.
+    """
+    multiples, steps = rounded(matrix, rows=rows)
+    listed = None if len(rows) == len(matrix) else rows.astype(np.int32)
+    return {name: Part(multiples, listed), f"{name}.steps": Part(steps)}
+
+
+def coarse_shapes(name: str, shape: Shape) -> dict[str, Shape]:
+    """What a task whose worker half calls `coarse` may return."""
+    return {name: shape, f"{name}.steps": shape[:1]}
+
+
 def _gather(
-    updates: Sequence[Update], name: str, shape: Shape, weights: Array
+    updates: Sequence[Update], name: str, shape: Shape, weights: Array, measured: bool = True
 ) -> tuple[Array, Array]:
-    """Σ w_k Δ_k, and Σ ‖w_k Δ_k‖² of each row."""
+    """Σ w_k Δ_k, and if `measured`, Σ ‖w_k Δ_k‖² of each row."""
     sums, energy = np.zeros(shape, np.float32), np.zeros(shape[0])
     for update, weight in zip(updates, weights, strict=True):
         if (part := update.get(name)) is None:
@@ -71,15 +85,14 @@ def _gather(
         rows = np.arange(len(part.values)) if part.rows is None else part.rows.astype(np.int64)
         if len(rows) and (rows[-1] >= shape[0] or part.values.shape[1:] != shape[1:]):
             raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
-        for block in _row_blocks(part.values):
+        steps = update.get(f"{name}.steps", Part(np.ones(len(rows)))).values.astype(np.float64)
+        for block in row_blocks(part.values):
             values = _matrix(part.values[block].astype(np.float32))
-            add_rows(_matrix(sums), rows[block], values, np.full(len(values), weight, np.float32))
-            energy[rows[block]] += weight**2 * np.einsum("ij,ij->i", values, values)
+            factors = weight * steps[block]
+            add_rows(_matrix(sums), rows[block], values, factors.astype(np.float32))
+            if measured:
+                energy[rows[block]] += factors**2 * np.einsum("ij,ij->i", values, values)
     return sums, energy
-
-
-def _row_blocks(array: Array) -> Iterator[slice]:
-    return blocks(len(array), _BLOCK_VALUES // max(1, array[:1].size) + 1)
 
 
 def _matrix(array: Array) -> Array:

@@ -42,9 +42,9 @@ class Work:
     def random(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.round, self.shard.index])
 
-    def derive(self, name: str, reads: Sequence[str], build: Callable[[], T]) -> T:
-        """`build()`, kept with the shard for as long as the arrays that it reads stay the same."""
-        key = tuple(self.versions[read] for read in reads)
+    def derive(self, name: str, reads: Sequence[str], build: Callable[[], T], *more: Hashable) -> T:
+        """`build()`, kept with the shard until the arrays that it reads or `more` change."""
+        key = (*(self.versions[read] for read in reads), *more)
         derived = self.shard.derived
         if name not in derived or derived[name][0] != key:
             derived.pop(name, None)

@@ -1,6 +1,7 @@
 """A run's first round: what the shards hold, which classes there are, and how to split them."""
 
 from collections.abc import Sequence
+from functools import reduce
 from typing import TypeVar, get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update, values_of, whole
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
-from manyclass_core.learning.split import Examples, labels_of, own_fingerprints
+from manyclass_core.learning.split import examples_in, names_of, own_fingerprints
 from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
 
 T = TypeVar("T")
@@ -47,21 +48,23 @@ def take_census(state: State) -> Rounds[Kind]:
     kinds, widths, rows, unlabelled, given = np.array([shard["facts"] for shard in shards]).T
     if not rows.any():
         raise InputError("there are no labelled rows to train on")
-    kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
+    kind: Kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
     width = int(_agree("widths", widths[rows > 0].tolist()))
 
     named = [Strings.from_arrays(under("columns", shard)).tolist() for shard in shards]
     state.notes["columns"] = list(_agree("columns", [tuple(own) for own in named if own] or [()]))
 
-    names = [names_from_arrays(under("names", shard)) for shard in shards]
-    classes = union(names if state.init is None else [*names, state.init.classes])
+    # One shard's names at a time: together they could take shards × classes of memory.
+    classes = np.empty(0, np.int64) if state.init is None else state.init.classes
+    for shard in shards:
+        classes = union([classes, names_from_arrays(under("names", shard))])
     check_size(len(classes), width)
     if len(classes) == 1:
         raise InputError(f"every row has the label {str(classes[0])!r}; two classes are needed")
     counts, mass = np.zeros((2, len(classes)))
     anchors = np.zeros(len(classes), np.uint32)
-    for shard, own in zip(shards, names, strict=True):
-        at = positions(own, classes)
+    for shard in shards:
+        at = positions(names_from_arrays(under("names", shard)), classes)
         counts[at] += shard["counts"]
         mass[at] += shard["mass"]
         anchors[at] = np.maximum(anchors[at], shard["anchors"])
@@ -71,7 +74,7 @@ def take_census(state: State) -> Rounds[Kind]:
         threshold = int(2**32 * min(1, 2 * wanted / given.sum()))
     else:
         share = min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
-        lowest = np.sort(np.concatenate([shard["lowest"] for shard in shards]))[:_LOWEST]
+        lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
         threshold = int(lowest[min(int(share * rows.sum()), len(lowest) - 1)]) + 1
     balanced = state.settings.class_weight == "balanced"
     class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
@@ -104,27 +107,34 @@ def count_rows(work: Work) -> Update:
         )
     if valid is not None and len(valid) and valid.labels is None:
         raise InputError("the validation rows have no labels")
-    labels = labels_of(rows)
-    names, found = labels.names, Examples.of(labels.codes, rows.weights)
-    hashes = own_fingerprints(work)
-    counts = np.bincount(found.codes, minlength=len(names))
-    anchors = np.zeros(len(names), np.uint32)
-    np.maximum.at(anchors, found.codes, hashes[found.rows])
-    used, labelled = counts > 0, np.bincount(found.rows, minlength=len(rows)) > 0
+    names, hashes = names_of(rows), own_fingerprints(work)
+    counts, mass = np.zeros(len(names), np.int64), np.zeros(len(names))
+    anchors, lowest, labelled = np.zeros(len(names), np.uint32), hashes[:0], 0
+    for found in examples_in(rows, np.arange(len(names))):
+        np.add.at(counts, found.codes, 1)
+        np.add.at(mass, found.codes, found.weights.astype(np.float64))
+        np.maximum.at(anchors, found.codes, hashes[found.rows])
+        distinct = found.rows[np.diff(found.rows, prepend=-1) > 0]
+        labelled, lowest = labelled + len(distinct), _lowest(lowest, hashes[distinct])
+    used = counts > 0
     kind, width = _form(rows)
     check_size(int(used.sum()), width)
-    facts = [_KINDS.index(kind), width, labelled.sum(), (~labelled).sum(), len(valid or ())]
+    facts = [_KINDS.index(kind), width, labelled, len(rows) - labelled, len(valid or ())]
     return whole(
         {
             "facts": np.array(facts, np.int64),
             "counts": counts[used],
-            "mass": np.bincount(found.codes, found.weights, len(names))[used],
+            "mass": mass[used],
             "anchors": anchors[used],
-            "lowest": np.sort(hashes[labelled])[:_LOWEST],
+            "lowest": lowest,
             **prefixed("columns", Strings.of(rows.columns).to_arrays()),
             **prefixed("names", names_to_arrays(names[used])),
         }
     )
+
+
+def _lowest(some: Array, others: Array) -> Array:
+    return np.sort(np.concatenate([some, others]))[:_LOWEST]
 
 
 def _form(rows: Rows) -> tuple[Kind, int]:

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from manyclass_core.arrays import Array, blocks
+from manyclass_core.arrays import Array
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.engine.work import Work
 from manyclass_core.jit import kernel
+from manyclass_core.spill import by_blocks
 
 u32 = np.uint32
 
@@ -15,12 +16,14 @@ def fingerprints(work: Work, features: Features, groups: Array | None) -> Array:
     """Uniform uint32 hashes of each row's group, or else of its features, salted by the seed."""
     source = features if groups is None else groups.reshape(-1, 1).view(np.uint16)
     salt = np.random.default_rng(work.seed).integers(2**32, dtype=u32)
-    hashes = np.empty(len(source), u32)
-    for block in blocks(len(source), 512 if isinstance(source, np.ndarray) else 8192):
-        words = _words(source[block])
-        _hash_lists(words.values, words.starts, salt, hashes[block])
+
+    def hashed(block: slice) -> Array:
+        words, hashes = _words(source[block]), np.empty(block.stop - block.start, u32)
+        _hash_lists(words.values, words.starts, salt, hashes)
         work.tick(0)
-    return hashes
+        return hashes
+
+    return by_blocks(len(source), hashed, 512 if isinstance(source, np.ndarray) else 8192)
 
 
 def _words(features: Features) -> Ragged:

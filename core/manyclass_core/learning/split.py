@@ -5,18 +5,18 @@ fingerprint, the anchor, of one of its classes. So copies of a row stay together
 keeps a row to learn from. The user's own validation rows are thinned by the same threshold.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, under
-from manyclass_core.data.labels import UNKNOWN, Labels, names_from_arrays
-from manyclass_core.data.ragged import Ragged
+from manyclass_core.arrays import Array, blocks, under
+from manyclass_core.data.labels import UNKNOWN, names_from_arrays, positions
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.work import Work
 from manyclass_core.learning.fingerprints import fingerprints
+from manyclass_core.spill import BLOCK, Pile
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,19 +27,18 @@ class Examples:
     codes: Array  # int32 positions among the classes
     weights: Array  # float32, above 0; about 1 on average over the run
 
-    @classmethod
-    def of(cls, codes: Ragged, weights: Array | None, class_weights: Array | None = None) -> Self:
-        rows = codes.owners
-        weights = np.ones(len(rows), np.float32) if weights is None else weights[rows]
-        if class_weights is not None:
-            weights = weights * class_weights[codes.values]
-        return cls(rows, codes.values, weights)[(weights > 0) & (codes.values != UNKNOWN)]
-
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, chosen: slice | Array) -> Self:
         return type(self)(self.rows[chosen], self.codes[chosen], self.weights[chosen])
+
+    def counts(self, classes: int) -> Array:
+        """Of each class."""
+        counts = np.zeros(classes, np.int64)
+        for block in blocks(len(self), BLOCK):
+            np.add.at(counts, self.codes[block], 1)
+        return counts
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +59,21 @@ def split(work: Work) -> Split:
     return work.derive("split", split_reads(work.arrays), lambda: _split(work))
 
 
-def labels_of(rows: Rows) -> Labels:
-    nothing = Ragged(np.empty(0, np.int32), np.zeros(len(rows) + 1, np.int64))
-    return Labels(np.empty(0, np.int64), nothing) if rows.labels is None else rows.labels
+def names_of(rows: Rows) -> Array:
+    return np.empty(0, np.int64) if rows.labels is None else rows.labels.names
+
+
+def examples_in(rows: Rows, codes: Array, class_weights: Array | None = None) -> Iterator[Examples]:
+    """A block of rows at a time. `codes` holds the class of each of the rows' label names."""
+    if rows.labels is None:
+        return
+    for block in blocks(len(rows), BLOCK):
+        labels = rows.labels.codes[block]
+        owners, own = labels.owners + block.start, codes[labels.values]
+        weights = np.ones(len(own), np.float32) if rows.weights is None else rows.weights[owners]
+        if class_weights is not None:
+            weights = weights * class_weights[own]
+        yield Examples(owners, own, weights)[(weights > 0) & (own != UNKNOWN)]
 
 
 def own_fingerprints(work: Work) -> Array:
@@ -74,25 +85,41 @@ def _split(work: Work) -> Split:
     classes = names_from_arrays(under("classes", work.arrays))
     threshold, given = work.arrays["split.rule"]
 
-    def examples(rows: Rows) -> Examples:
-        codes = labels_of(rows).coded_as(classes)
-        return Examples.of(codes, rows.weights, work.arrays["split.class_weights"])
+    def examples(rows: Rows) -> Iterator[Examples]:
+        codes = positions(names_of(rows), classes)
+        return examples_in(rows, codes, work.arrays["split.class_weights"])
 
-    source = work.shard.rows
-    everything, hashes = examples(source), own_fingerprints(work)
-    held = (hashes < threshold) & (not given)
-    anchoring = hashes[everything.rows] == work.arrays["split.anchors"][everything.codes]
-    held[everything.rows[anchoring]] = False
-    valid = held_out = everything[held[everything.rows]]
+    source, hashes = work.shard.rows, own_fingerprints(work)
+    sides = train, held_out, everything = _ExamplePile(), _ExamplePile(), _ExamplePile()
+    for found in examples(source):
+        own = hashes[found.rows]
+        held = (own < threshold) & (not given)
+        anchors = found.rows[own == work.arrays["split.anchors"][found.codes]]
+        held[held] = np.isin(found.rows[held], anchors, invert=True)
+        train.add(found[~held])
+        held_out.add(found[held])
+        everything.add(found)
+    trained, valid, both = (side.examples() for side in sides)
+    kept_back = valid
     if work.shard.valid is not None:
-        source = work.shard.valid
-        valid = examples(source)
-        valid = valid[fingerprints(work, source.features, None)[valid.rows] < threshold]
+        source, thinned = work.shard.valid, _ExamplePile()
+        hashes = fingerprints(work, source.features, None)
+        for found in examples(source):
+            thinned.add(found[hashes[found.rows] < threshold])
+        valid = thinned.examples()
     rows, places = np.unique(valid.rows, return_inverse=True)
-    return Split(
-        train=everything[~held[everything.rows]],
-        held_out=held_out,
-        everything=everything,
-        valid_features=source.features[rows],
-        valid=Examples(places, valid.codes, valid.weights),
-    )
+    valid = Examples(places, valid.codes, valid.weights)
+    return Split(trained, kept_back, both, source.features[rows], valid)
+
+
+class _ExamplePile:
+    def __init__(self) -> None:
+        self._piles = Pile(), Pile(), Pile()
+        self.add(Examples(np.empty(0, np.int64), np.empty(0, np.int32), np.empty(0, np.float32)))
+
+    def add(self, examples: Examples) -> None:
+        for pile, array in zip(self._piles, vars(examples).values(), strict=True):
+            pile.add(array)
+
+    def examples(self) -> Examples:
+        return Examples(*(pile.array() for pile in self._piles))

@@ -11,12 +11,12 @@ from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
-from manyclass_core.arrays import Array
 from manyclass_core.engine.merge import Rule, merge, total
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.task import Part, Task
 from manyclass_core.engine.work import Work
+from manyclass_core.learning.shuffle import shuffled
 from manyclass_core.learning.split import Examples
 
 
@@ -101,18 +101,17 @@ def loss_part(loss: float, weight: float) -> Part:
     return Part(np.array([loss, weight], np.float64))
 
 
-def batches(work: Work, examples: Examples, span: list[float], size: int) -> Iterator[Examples]:
+def batches(
+    work: Work, examples: Examples, span: list[float], size: int, streamed: bool = False
+) -> Iterator[Examples]:
     """The examples from `span[0]` passes to `span[1]`. Each pass has its own shuffle."""
-    count = len(examples)
-    start, stop = (round(passes * count) for passes in span)
-    if start == stop:
-        return
-
-    def shuffled(number: int) -> Array:
-        order = np.random.default_rng([work.seed, work.shard.index, number, 0]).permutation(count)
-        return order[max(start - number * count, 0) : stop - number * count]
-
-    order = np.concatenate([shuffled(n) for n in range(start // count, (stop - 1) // count + 1)])
-    for chosen in np.array_split(order, math.ceil(len(order) / size)):
-        yield examples[chosen]
-        work.tick(len(chosen))
+    start, stop = (round(passes * len(examples)) for passes in span)
+    orders = shuffled([work.seed, work.shard.index], len(examples), start, stop, streamed)
+    count, order = math.ceil((stop - start) / size), np.empty(0, np.int64)
+    for number in range(count):
+        length = (stop - start) // count + (number < (stop - start) % count)
+        while len(order) < length:
+            order = np.concatenate([order, next(orders)])
+        yield examples[order[:length]]
+        order = order[length:]
+        work.tick(length)

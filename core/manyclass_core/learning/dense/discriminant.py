@@ -26,11 +26,16 @@ class Discriminant:
         weights: Array = means * self._factors(counts)
         return weights
 
+    def means(self, weights: Array, counts: Array) -> Array:
+        """The inverse of `weights`."""
+        means: Array = weights / self._factors(np.maximum(counts, 1))
+        return means
+
     def absorb(
         self, weights: Array, mass: Array, counts: Array, more: "ClassSums"
     ) -> tuple[Array, Array]:
         """The weights and bias of classes that have these, once they take in more rows."""
-        sums = weights / self._factors(np.maximum(counts, 1)) * mass[:, None] + more.sums
+        sums = self.means(weights, counts) * mass[:, None] + more.sums
         mass = mass + more.mass
         weights = self.weights(sums / mass[:, None], counts + more.counts)
         return weights, self.bias(weights, mass)

@@ -13,6 +13,7 @@ from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
 from manyclass_core.learning.split import split_reads
 from manyclass_core.learning.validation import Contests, Outcome, contest_shapes, hold_contests
 from manyclass_core.model.dense_encoder import DenseEncoder
@@ -68,7 +69,7 @@ def validate(
     state.board.put("sketch.bias", bias)
     updates = yield Task(
         name_of(contest),
-        reads=(*split_reads(state.board), *ENCODER, "weights", "sketch.bias"),
+        reads=(*split_reads(state.board), *ENCODER, *weight_reads(state), "sketch.bias"),
         may_return=contest_shapes(len(edges) - 1),
         arguments={"edges": list(edges), "every": every, "leading": leading},
     )
@@ -80,7 +81,7 @@ def validate(
 def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
     arrays = work.arrays
     encoder = encoder_of(arrays["centre"], arrays["basis"], edges[-1])
-    weights, bias = arrays["weights"], arrays["sketch.bias"]
+    weights, bias = pulled_weights(work), arrays["sketch.bias"]
     return hold_contests(work, encoder.encode, weights, bias, edges, every, leading)
 
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, replace
 
 import numpy as np
 
-from manyclass_core.engine.merge import Rule
+from manyclass_core.engine.merge import Rule, coarse_shapes
 from manyclass_core.engine.plan import Move, Next, Rounds, State, move
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.registry import name_of
@@ -20,9 +20,13 @@ from manyclass_core.learning.dense.closed_form import (
     put_first_iterate,
     with_held_out_rows,
 )
-from manyclass_core.learning.dense.continuing import put_continued, put_old_coordinates
+from manyclass_core.learning.dense.continuing import (
+    continuable,
+    put_continued,
+    put_landmarks,
+    put_old_coordinates,
+)
 from manyclass_core.learning.dense.judging import (
-    ENCODER,
     explained_share,
     model_of,
     scout,
@@ -33,10 +37,10 @@ from manyclass_core.learning.dense.judging import (
 )
 from manyclass_core.learning.dense.recovery import recover_weights
 from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, projected_width
-from manyclass_core.learning.dense.steps import TRAINED, take_steps
+from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
 from manyclass_core.learning.dense.survey import find_origin, take_survey
+from manyclass_core.learning.dense.transfer import weight_reads
 from manyclass_core.learning.milestones import reach
-from manyclass_core.learning.split import split_reads
 from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.learning.validation import Outcome
 
@@ -69,6 +73,7 @@ def begin(state: State) -> Next:
     basis = fit_basis(classes, scatter, board["scale"], kept, gaussian_seed)
     board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
     put_closed_form(state, classes, basis)
+    state.notes["enrolment"]["balanced"] = state.settings.class_weight == "balanced"
     return start
 
 
@@ -81,6 +86,7 @@ def start(state: State) -> Next:
         reach(state, CLOSED_FORM, model_of(state), None)
         return conclude
     whole, projected = outcomes
+    put_landmarks(state, state.board["train.counts"])
     if state.settings.closed_form:
         reach(state, CLOSED_FORM, model_of(state), whole)
         state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
@@ -94,7 +100,8 @@ def resume(state: State) -> Next:
     """Start the stages from the model that this run continues."""
     outcome = yield from validate(state, [0, state.board["weights"].shape[1]])
     assert state.init is not None
-    reach(state, CONTINUED, replace(model_of(state), familiarity=state.init.familiarity), outcome)
+    model = replace(continuable(state, model_of(state)), familiarity=state.init.familiarity)
+    reach(state, CONTINUED, model, outcome)
     if outcome is None:
         return conclude
     state.board.put_all({"losses.whole": outcome.losses, "losses.projected": outcome.losses})
@@ -146,7 +153,7 @@ def recover(state: State) -> Next:
     knobs = yield from recover_weights(state, _draws(state))
     edges = [0, schedule.width, board["weights"].shape[1]]
     glimpse = yield from scout(state, edges)
-    sketch = glimpse and sketch_of(glimpse, edges, [board["bias"]])
+    sketch = sketch_of(glimpse, edges, [board["bias"]]) if glimpse else None
     outcome = yield from validate(state, edges, sketch=sketch)
     assert outcome is not None
     outcome = tune(state, outcome, edges, [*trained_knobs(state, 2), *knobs])
@@ -182,7 +189,8 @@ def conclude(state: State) -> Next:
 
 def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
     # In a tie the closed form is kept: it holds up far better when new rows differ from these.
-    reach(state, name, model_of(state, trained=True), outcome, _beats(state, outcome, "whole"))
+    model = continuable(state, model_of(state, trained=True))
+    reach(state, name, model, outcome, _beats(state, outcome, "whole"))
 
 
 def _beats(state: State, outcome: Outcome, closed_form: str) -> bool:
@@ -194,7 +202,8 @@ def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
     rule: Rule = state.settings.merge or "agreement"
     task = Task(
         name_of(take_steps),
-        reads=(*split_reads(state.board), *ENCODER, *TRAINED, "train.counts"),
+        reads=(*row_reads(state), *weight_reads(state), "bias", "accumulators"),
+        may_return=coarse_shapes("weights", state.board["weights"].shape),
         arguments={"draws": _draws(state), "everything": everything},
     )
     return take_round(state, task, {"weights": rule, "bias": rule, "accumulators": "sum"})

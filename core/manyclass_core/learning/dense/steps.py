@@ -1,17 +1,19 @@
 """A shard's local steps on encoded dense rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.engine.merge import change
+from manyclass_core.engine.plan import State
 from manyclass_core.engine.task import Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.dense.judging import ENCODER, encoder_of
 from manyclass_core.learning.dense.survey import matrix_of
+from manyclass_core.learning.dense.transfer import pulled_weights, weights_change
 from manyclass_core.learning.softmax import Candidates, ClassSampler, adagrad, softmax_gradient
-from manyclass_core.learning.split import Examples, split
+from manyclass_core.learning.split import Examples, split, split_reads
 from manyclass_core.learning.stages import batches, loss_part
 
 # The arrays that steps change.
@@ -19,6 +21,14 @@ TRAINED = ("weights", "bias", "accumulators")
 
 # A bias moves as if it were the weight of a constant feature whose square is this.
 _BIAS_REACH = 8
+# Past this many values in all shards together, rows stream from their files. The run's size
+# decides it and not the machine's, so that every machine reaches the same model.
+CACHED_VALUES = 1 << 27
+
+
+def row_reads(state: State) -> tuple[str, ...]:
+    """What a task must read for its worker half to call `sampled_batches` and `encoded_rows`."""
+    return (*split_reads(state.board), *ENCODER, "train.counts")
 
 
 @worker_half
@@ -26,20 +36,21 @@ def take_steps(
     work: Work, step_size: float, batch: int, span: list[float], draws: int, everything: bool
 ) -> Update:
     examples = split(work).everything if everything else split(work).train
-    weights, bias, accumulators = local = [work.arrays[name].copy() for name in TRAINED]
+    weights = pulled_weights(work, copy=True)
+    bias, accumulators = work.arrays["bias"].copy(), work.arrays["accumulators"].copy()
     touched = np.zeros(len(weights), bool)
     loss = mass = 0.0
     for chosen, candidates in sampled_batches(work, examples, span, batch, draws):
-        vectors = encoded_rows(work, weights.shape[1])[chosen.rows]
+        vectors = encoded_rows(work, weights.shape[1], chosen.rows)
         loss += step(vectors, chosen.weights, candidates, weights, bias, accumulators, step_size)
         mass += float(chosen.weights.sum())
         touched[candidates.classes] = True
     rows = np.flatnonzero(touched)
-    changes = {
-        name: change(array, work.arrays[name], rows)
-        for name, array in zip(TRAINED, local, strict=True)
+    return weights_change(work, weights, rows) | {
+        "bias": change(bias, work.arrays["bias"], rows),
+        "accumulators": change(accumulators, work.arrays["accumulators"], rows),
+        "loss": loss_part(loss, mass),
     }
-    return changes | {"loss": loss_part(loss, mass)}
 
 
 def step(
@@ -73,23 +84,30 @@ def sampled_batches(
     work: Work, examples: Examples, span: list[float], batch: int, draws: int
 ) -> Iterator[tuple[Examples, Candidates]]:
     counts, random = work.arrays["train.counts"], work.random()
-    own_counts = np.bincount(examples.codes, minlength=len(counts))
+    own_counts = examples.counts(len(counts))
     sampler = None
-    for chosen in batches(work, examples, span, batch):
+    streamed = _too_many(work, len(work.arrays["centre"]))
+    for chosen in batches(work, examples, span, batch, streamed):
         sampler = sampler or ClassSampler(counts, own_counts, draws, len(chosen))
         yield chosen, sampler.candidates(chosen.codes, random)
 
 
-def encoded_rows(work: Work, width: int) -> Array:
-    """All the shard's rows in the leading `width` coordinates, computed once."""
+def encoded_rows(work: Work, width: int, rows: Array) -> Array:
+    """These of the shard's rows in the leading `width` coordinates."""
 
-    def encode() -> Array:
+    def encoding() -> Callable[[Array], Array]:
         features = matrix_of(work)
         encoder = encoder_of(work.arrays["centre"], work.arrays["basis"], width)
+        if _too_many(work, width):
+            return lambda rows: encoder.encode(features[rows]).vectors
         vectors = np.empty((len(features), width), np.float32)
         for block in blocks(len(features), 1024):
             vectors[block] = encoder.encode(features[block]).vectors
             work.tick(0)
-        return vectors
+        return vectors.__getitem__
 
-    return work.derive(f"encoded.{width}", ENCODER, encode)
+    return work.derive("encoding", ENCODER, encoding, width)(rows)
+
+
+def _too_many(work: Work, width: int) -> bool:
+    return bool(work.arrays["train.counts"].sum() * width > CACHED_VALUES)

@@ -19,6 +19,7 @@ from manyclass_core.model.dense_encoder import centred
 ORIGIN = ("centre", "scale")
 
 _SAMPLE_ROWS = 2048
+_FEW_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,7 +86,7 @@ def take_survey(state: State) -> Rounds[tuple[ClassSums, Array]]:
     present = np.flatnonzero(held[:, 1])
     held_sums = np.zeros((len(present), width), np.float32)
     for update in updates:
-        if (part := update.get("held.sums")) is not None:
+        if (part := update.get("held.sums")) is not None and part.rows is not None:
             held_sums[present.searchsorted(part.rows)] += part.values
     state.board.put_all(
         {"held.classes": present, "held.sums": held_sums, "held.tallies": held[present]}
@@ -103,23 +104,27 @@ def sum_rows(work: Work) -> Update:
     for side, examples in (("train", split(work).train), ("held", split(work).held_out)):
         if not len(examples):
             continue
-        present = np.bincount(examples.codes) > 0
-        classes = np.flatnonzero(present).astype(np.int32)
-        places = (np.cumsum(present) - 1)[examples.codes]
-        sums = np.zeros((len(classes), width), np.float32)
+        counts = examples.counts(len(work.arrays["split.anchors"]))
+        classes, place_of = np.flatnonzero(counts).astype(np.int32), np.cumsum(counts > 0) - 1
+        sums, mass = np.zeros((len(classes), width), np.float32), np.zeros(len(classes))
+        small = counts.max() <= _FEW_ROWS
         for block, rows in _standardised_blocks(work, examples):
-            weights = examples.weights[block]
-            # Summed apart first, or a class of millions of rows would drown each in rounding.
-            touched, among = np.unique(places[block], return_inverse=True)
-            subtotals = np.zeros((len(touched), width), np.float32)
-            add_rows(subtotals, among, rows, weights)
-            add_rows(sums, touched, subtotals, np.ones(len(touched), np.float32))
+            weights, places = examples.weights[block], place_of[examples.codes[block]]
+            np.add.at(mass, places, weights.astype(np.float64))
+            if small:
+                add_rows(sums, places, rows, weights)
+            else:
+                # Summed apart first, or a class of millions of rows would drown each in rounding.
+                touched, among = np.unique(places, return_inverse=True)
+                subtotals = np.zeros((len(touched), width), np.float32)
+                add_rows(subtotals, among, rows, weights)
+                add_rows(sums, touched, subtotals, np.ones(len(touched), np.float32))
             if side == "train":
                 if (weights != 1).any():
                     rows *= np.sqrt(weights)[:, None]
                 with np.errstate(over="ignore", invalid="ignore"):
                     scatter += rows.T @ rows
-        tallies = np.column_stack([np.bincount(places, examples.weights), np.bincount(places)])
+        tallies = np.column_stack([mass, counts[classes]])
         update |= {f"{side}.sums": Part(sums, classes), f"{side}.tallies": Part(tallies, classes)}
     if not (finite := np.isfinite(scatter.diagonal())).all():
         raise InputError(

@@ -1,0 +1,47 @@
+# Each target sets up what it needs in .venv, with nothing but Python 3.11 or later.
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+
+.PHONY: demo test test-slow test-compose lint stubs
+
+demo: .venv/installed
+	$(BIN)/manyclass demo
+
+test: .venv/installed-test
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+
+test-slow: .venv/installed-test
+	$(BIN)/pytest -m slow
+
+test-compose: .venv/installed-test
+	$(BIN)/pytest -m compose
+
+lint: .venv/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/stubs.py --check
+
+stubs: .venv/installed-lint
+	$(BIN)/python scripts/stubs.py
+
+.venv/installed: pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(PIP) 'pip>=25.1'
+	$(PIP) --editable .
+	touch $@
+
+# PyTorch is large, so its tests run only where it is installed already.
+.venv/installed-test: .venv/installed
+	$(PIP) --editable '.[sklearn,onnx,dask]' --group test
+	touch $@
+
+.venv/installed-torch: .venv/installed
+	$(PIP) torch==2.13.0
+	touch $@
+
+.venv/installed-lint: .venv/installed-test .venv/installed-torch
+	$(PIP) --group lint
+	touch $@
