@@ -1,18 +1,20 @@
 """A trained classifier: an encoder, then one weight row and one bias a class."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from manyclass_core.arrays import Array, Arrays
+from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.errors import InputError
 from manyclass_core.model import export, storage
 from manyclass_core.model.encoder import Encoder
-from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.model.familiarity import LEAST_ROWS, Familiarity
+from manyclass_core.model.landmarks import Landmarks
 from manyclass_core.model.ranking import Ranking, rank
 from manyclass_core.model.shortlist import all_logits
 
@@ -35,6 +37,8 @@ class Model:
     familiarity: Familiarity | None = None  # None where there were no validation rows
     reject: float | None = None  # rows whose familiarity is below this are "none of these"
     columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
+    landmarks: Landmarks | None = None  # of a dense model that has left the closed form
+    network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
 
     @property
     def kind(self) -> Kind:
@@ -45,18 +49,43 @@ class Model:
 
     def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
         """Each row's k likeliest labels and their probabilities, best first, both rows × k."""
-        from manyclass_core.data.objects import as_rows
+        ranking = self.predict(X, k)
+        return ranking.labels, ranking.probabilities
 
-        ranking = self.rank(as_rows(X, columns=self.columns).features, k)
-        return self.classes[ranking.positions], ranking.probabilities
+    def predict(self, X: Any, k: int = 5) -> Ranking:
+        """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`."""
+        return self.rank(as_rows(X, columns=self.columns).features, k)
 
     def rank(self, features: Features, k: int = 5, truth: Ragged | None = None) -> Ranking:
-        """The exact top k, and more. `truth` holds each row's true class positions."""
+        """`predict` for rows already checked. `truth` holds each row's true class positions."""
         return rank(self, features, k, truth)
 
     def logits(self, features: Features) -> Array:
         """rows × classes, so only for as many rows as that leaves room for."""
         return all_logits(self.encoder.encode(features), self.weights, self.bias)
+
+    def add_classes(self, X: Any, y: Any = None, weights: Any = None) -> "Model":
+        """This model with the classes in `y` too, each enrolled from its rows with no training."""
+        from manyclass_core.model.enrolment import add_classes
+
+        return add_classes(self, as_rows(X, y, weights, columns=self.columns))
+
+    def remove_classes(self, labels: Iterable[int | str]) -> "Model":
+        """This model without those classes. The others keep their order of likelihood."""
+        from manyclass_core.model.enrolment import remove_classes
+
+        names = [labels] if isinstance(labels, str) else list(labels)
+        return remove_classes(self, as_labels(names).names)
+
+    def familiar_with(self, X: Any, y: Any = None) -> Self:
+        """This model, with familiarity measured against labelled rows that it did not train on."""
+        rows = as_rows(X, y, columns=self.columns)
+        if rows.labels is None:
+            raise InputError("the known rows need labels")
+        evidence = self.rank(rows.features, 5, rows.labels.coded_as(self.classes)).evidence
+        if (familiarity := Familiarity.fit(evidence)) is None:
+            raise InputError(f"{LEAST_ROWS} rows of known classes are needed, not {len(evidence)}")
+        return replace(self, familiarity=familiarity)
 
     def rejecting(self, rate: float | None) -> Self:
         """This model, set to turn away the least familiar `rate` of known rows."""

@@ -42,6 +42,11 @@ class Ranking(Shortlist):
     true_logits: Array  # one for each of `truth.values`; −inf for an UNKNOWN class
 
     @cached_property
+    def labels(self) -> Array:
+        labels: Array = self.model.classes[self.positions]
+        return labels
+
+    @cached_property
     def log_total(self) -> Array:
         total: Array = np.logaddexp(log_sum_exp(self.logits), self.rest)
         return total

@@ -7,12 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, blocks, prefixed, under
+from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
 from manyclass_core.model.dense_encoder import DenseEncoder
 from manyclass_core.model.encoder import Encoder
 from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.model.landmarks import Landmarks
+from manyclass_core.rounding import restored, rounded
 from manyclass_core.tensor_file import load_tensors, save_tensors
 
 if TYPE_CHECKING:
@@ -20,10 +22,13 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 _FORMAT = "manyclass.model"
+_ROUNDED = ("weights", "landmarks.means", "encoder.table")
 
 
 def save(model: "Model", path: Path, int8: bool) -> None:
-    arrays = to_arrays(model) | (_rounded(model.weights) if int8 else {})
+    arrays = to_arrays(model)
+    for name in arrays.keys() & set(_ROUNDED if int8 else ()):
+        arrays[name], arrays[f"steps.{name}"] = rounded(arrays[name])
     save_tensors(path, arrays, {"format": _FORMAT, "format_version": str(FORMAT_VERSION)})
 
 
@@ -38,6 +43,8 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
             f"{FORMAT_VERSION}; upgrade manyclass"
         )
     try:
+        for name, steps in under("steps", arrays).items():
+            arrays[name] = restored(arrays[name], steps)
         return from_arrays(arrays)
     except KeyError as error:
         raise InputError(f"{path}: a damaged model ({error} is missing)") from error
@@ -60,6 +67,8 @@ def to_arrays(model: "Model") -> Arrays:
         **prefixed("classes", names_to_arrays(model.classes)),
         **prefixed("encoder", model.encoder.to_arrays()),
         **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
+        **prefixed("network", model.network),
+        **prefixed("landmarks", model.landmarks.to_arrays() if model.landmarks else {}),
     }
 
 
@@ -70,9 +79,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
     weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
     if not classes.shape == weights.shape[:-1] == bias.shape == counts.shape:
         raise ValueError("its classes, weights, bias and counts differ in length")
-    if weights.dtype == np.int8:
-        weights = weights * arrays["weight_steps"][:, None]
-    familiarity = under("familiarity", arrays)
+    familiarity, landmarks = under("familiarity", arrays), under("landmarks", arrays)
     return {
         "classes": classes,
         "encoder": _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays)),
@@ -83,6 +90,8 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
         "columns": tuple(about["columns"]),
+        "landmarks": Landmarks.from_arrays(landmarks) if landmarks else None,
+        "network": under("network", arrays),
     }
 
 
@@ -94,12 +103,3 @@ def _encoder_named(name: str) -> type[Encoder]:
     from manyclass_core.model.sparse_encoder import SparseEncoder
 
     return SparseEncoder
-
-
-def _rounded(weights: Array) -> Arrays:
-    """Each class's weights as whole multiples of a step of its own."""
-    rounded, steps = np.empty(weights.shape, np.int8), np.empty(len(weights), np.float32)
-    for block in blocks(len(weights), 4096):
-        steps[block] = np.abs(weights[block]).max(axis=1, initial=1e-30) / 127
-        rounded[block] = np.rint(weights[block] / steps[block, None])
-    return {"weights": rounded, "weight_steps": steps}

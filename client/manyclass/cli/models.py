@@ -1,0 +1,220 @@
+"""The commands that look into a model, change it, export it and serve it."""
+
+import json
+import secrets
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from manyclass.cli import connection_options as flags
+from manyclass.cli.cluster import Threads, become_service, stop_signal
+from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.scoring import ModelPath, RejectRate, load_model
+from manyclass.cli.training import check_output
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.errors import InputError
+
+if TYPE_CHECKING:
+    from manyclass_core.data.rows import Rows
+    from manyclass_core.model.model import Model
+    from manyclass_core.model.summary import Summary
+
+commands = typer.Typer()
+
+_RELOAD_SECONDS = 0.25
+
+NewModel = Annotated[
+    Path, typer.Option(metavar="MODEL", help="The file to write, which may be MODEL itself.")
+]
+
+
+@commands.command()
+def inspect(
+    model_path: ModelPath,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    classes: Annotated[
+        bool, typer.Option("--classes", help="Print every class instead, a JSON line each.")
+    ] = False,
+) -> None:
+    """Describe a model."""
+    from manyclass_core.model.storage import FORMAT_VERSION
+    from manyclass_core.model.summary import Summary
+
+    model = load_model(model_path)
+    if classes:
+        line = '{{"label": {}, "training_rows": {:.0f}}}\n'.format
+        labels = map(json.dumps, map(str, model.classes.tolist()))
+        sys.stdout.writelines(map(line, labels, model.counts.tolist()))
+        return
+    summary, size = Summary.of(model), model_path.stat().st_size
+    if as_json:
+        print(json.dumps({"format_version": FORMAT_VERSION, "file_bytes": size, **asdict(summary)}))
+        return
+    file = "file", f"{size / 1e6:,.2f} MB, format {FORMAT_VERSION}"
+    print("\n".join(f"{name:<16}{words}" for name, words in (*_in_words(summary), file)))
+
+
+@commands.command()
+def export(
+    model_path: ModelPath,
+    out: Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")],
+    format: Annotated[
+        Literal["onnx", "npz", "int8"] | None,
+        typer.Option(help="npz holds W, bias and labels. [default: by the suffix of --out]"),
+    ] = None,
+    top: Annotated[int, typer.Option(metavar="K", min=1, help="Classes that ONNX returns.")] = 5,
+) -> None:
+    """Write a model as ONNX, as plain arrays, or with int8 weights."""
+    if out.resolve() == model_path.resolve():
+        raise InputError(f"--out {out} would overwrite the model")
+    model = load_model(model_path)
+    match format or out.suffix.lower().removeprefix("."):
+        case "onnx":
+            model.save_onnx(out, top)
+        case "npz":
+            _save_npz(model, out)
+        case "int8":
+            model.save(out, int8=True)
+        case _:
+            raise InputError(f"cannot tell the format of {out}: give --format onnx, npz or int8")
+    print(f"Wrote {out}")
+
+
+@commands.command()
+@with_read_options
+def add_classes(
+    model_path: ModelPath, data: DataPaths, options: ReadOptions, out: NewModel
+) -> None:
+    """Enrol new classes from a few labelled rows each, with no training run."""
+    from manyclass_core.data.checks import located
+    from manyclass_core.data.source import names_of
+
+    check_output(out, data)
+    model = load_model(model_path)
+    rows = _read_for(model, data, options)
+    with located(names_of(data)):
+        larger = model.add_classes(rows)
+    _save_changed(model, larger, out)
+
+
+@commands.command()
+def remove_classes(
+    model_path: ModelPath,
+    out: NewModel,
+    labels: Annotated[list[str] | None, typer.Argument(metavar="[LABEL]...")] = None,
+    labels_file: Annotated[
+        Path | None, typer.Option("--labels", metavar="FILE", help="Labels, one a line.")
+    ] = None,
+) -> None:
+    """Drop classes from a model."""
+    from manyclass_core.data.read import read_labels
+
+    check_output(out, [labels_file] if labels_file else [])
+    listed = read_labels(labels_file, ReadOptions()).names.tolist() if labels_file else []
+    if not (names := [*(labels or ()), *listed]):
+        raise InputError("name the classes to remove, or give --labels FILE")
+    model = load_model(model_path)
+    _save_changed(model, model.remove_classes(names), out)
+
+
+@commands.command()
+@with_read_options
+def reject(
+    model_path: ModelPath,
+    rate: Annotated[
+        float, typer.Argument(metavar="RATE", help="The share of known rows to lose; 0 for none.")
+    ],
+    options: ReadOptions,
+    out: NewModel,
+    known: Annotated[
+        list[Path] | None,
+        typer.Option(
+            metavar="DATA",
+            help="Labelled rows that the model did not train on. [default: its validation rows]",
+        ),
+    ] = None,
+) -> None:
+    """Save a model that answers "none of these" to unfamiliar rows."""
+    check_output(out, known or [])
+    model = load_model(model_path)
+    if known:
+        model = model.familiar_with(_read_for(model, known, options))
+    model.rejecting(rate).save(out)
+    print(f"Wrote {out}")
+
+
+@commands.command()
+def serve(
+    model_path: ModelPath,
+    http: flags.Http = "127.0.0.1:8000",
+    reject: RejectRate = None,
+    token: flags.Token = None,
+    token_file: flags.TokenFile = None,
+    tls_cert: flags.TlsCert = None,
+    tls_key: flags.TlsKey = None,
+    insecure: flags.Insecure = False,
+    allow_host: flags.AllowHost = None,
+    threads: Threads = None,
+) -> None:
+    """Answer top-k over REST. A replaced model file is picked up without a restart."""
+    become_service(threads)
+    from manyclass_server.access import Access, token_in
+    from manyclass_server.serving.app import create_app
+    from manyclass_server.serving.live_model import LiveModel
+    from manyclass_server.web.listener import WebListener
+
+    given = token or (token_in(token_file) if token_file else None)
+    token = (given or secrets.token_hex(24)).strip()
+    access = Access(token, tls_cert, tls_key, insecure, tuple(allow_host or ()))
+    live = LiveModel(model_path, reject)
+    app, stopping = create_app(live, http, access), stop_signal()
+    listener = WebListener(http, access, lambda: app)
+    try:
+        made = "" if given else f" with the token {token}"
+        print(f"Serving {listener.url}/api/v1/top_k{made}", flush=True)
+        while not stopping.wait(_RELOAD_SECONDS):
+            live.refresh()
+    finally:
+        listener.close()
+
+
+def _read_for(model: "Model", data: list[Path], options: ReadOptions) -> "Rows":
+    from manyclass_core.data.read import read_rows
+
+    return read_rows(data, options.expecting(model.kind, model.columns))
+
+
+def _save_changed(before: "Model", after: "Model", out: Path) -> None:
+    after.save(out)
+    print(f"Wrote {out}: {len(after.classes):,} classes, from {len(before.classes):,}")
+
+
+def _save_npz(model: "Model", out: Path) -> None:
+    import numpy as np
+
+    from manyclass_core.tensor_file import replacing
+
+    weights, bias = model.to_linear()
+    with replacing(out) as draft, draft.open("wb") as file:
+        np.savez(file, W=weights, bias=bias, labels=np.array(model.classes.tolist()))
+
+
+def _in_words(summary: "Summary") -> Iterator[tuple[str, str]]:
+    from manyclass_core.data.checks import listed, quoted
+
+    width = f" of {summary.features:,} features" if summary.features else ""
+    yield "takes", f"{summary.kind} rows{width}"
+    if summary.columns:
+        yield "columns", listed(summary.columns)
+    yield "encoded width", f"{summary.encoded_width:,}"
+    yield "classes", f"{summary.classes:,}"
+    yield "training rows", f"{summary.training_rows:,}"
+    yield "rows a class", "{least:,} to {most:,}, median {median:,}".format(**summary.rows_a_class)
+    commonest = (f"{quoted(name)} ({rows:,})" for name, rows in summary.commonest.items())
+    yield "commonest", ", ".join(commonest)
+    unset = "none" if summary.can_reject else "none, and no validation rows to set one by"
+    yield "reject rate", str(summary.reject or unset)

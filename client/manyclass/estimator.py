@@ -1,0 +1,219 @@
+"""The scikit-learn estimator."""
+
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from numbers import Integral
+from typing import Any, Literal, Self, cast
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy.sparse import csr_array, issparse
+from scipy.special import log_softmax, softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
+from sklearn.utils.class_weight import compute_sample_weight
+from sklearn.utils.multiclass import check_classification_targets, unique_labels
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from manyclass_core.arrays import Array
+from manyclass_core.data.labels import UNKNOWN, positions
+from manyclass_core.data.objects import as_labels, as_rows
+from manyclass_core.data.rows import Features, Rows
+from manyclass_core.engine.in_process import deal, run_in_process
+from manyclass_core.engine.plan import State
+from manyclass_core.errors import InputError
+from manyclass_core.limits import check_shards
+from manyclass_core.model.model import Model
+from manyclass_core.process import threads_each
+from manyclass_core.settings import Settings
+
+# Below about this many multiply-adds a pass, starting a cluster costs more time than it saves.
+SMALL_FIT = 2e10
+# `predict_proba` and `decision_function` return rows × classes, as scikit-learn demands.
+MAX_SCORES = 1 << 30
+
+
+class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """A softmax classifier for up to millions of classes, on dense rows, sparse rows or text.
+
+    Parameters
+    ----------
+    method : "auto" or "paper"
+        The tuned recipe, or the published one.
+    time_limit : float or None
+        Finish in about this many seconds.
+    class_weight : "balanced", dict or None
+        Weigh all classes equally, or each as the dict says.
+    warm_start : bool
+        Let `fit` continue the fitted model. Classes match by label, and old ones are kept.
+    n_jobs : int or None
+        Worker processes for a large fit; a small one stays in this process, as does any with 1.
+        None is one for each core that this process may use, up to eight.
+    shards : int or None
+        Parts of the data. Fix it to get the same model from any number of workers.
+    server : str or None
+        Train on the cluster at HOST:PORT, with the token in MANYCLASS_TOKEN.
+    random_state : int, RandomState or None
+        The seed of all random choices.
+
+    Attributes
+    ----------
+    classes_ : array
+        The labels, sorted.
+    model_ : Model
+        For saving, exporting, rejection and adding classes.
+    """
+
+    def __init__(
+        self,
+        *,
+        method: Literal["auto", "paper"] = "auto",
+        time_limit: float | None = None,
+        class_weight: Any = None,
+        warm_start: bool = False,
+        n_jobs: int | None = None,
+        shards: int | None = None,
+        server: str | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.method = method
+        self.time_limit = time_limit
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.n_jobs = n_jobs
+        self.shards = shards
+        self.server = server
+        self.random_state = random_state
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Rows of equal `groups` stay on one side of the validation split."""
+        init = self.model_ if self.warm_start and hasattr(self, "model_") else None
+        X, y = self._validated(X, reset=init is None), column_or_1d(y, warn=True)
+        assert_all_finite(y, input_name="y")
+        # Each label thrice, or scikit-learn would warn that there are many classes for the rows.
+        check_classification_targets(np.repeat(known := np.unique(y), 3))
+        if init is not None:
+            known = unique_labels(known, self.classes_)
+        elif len(known) == 1:
+            raise InputError("there is only one class; two classes are needed")
+        rows = self._rows(X, y, sample_weight, groups)
+        if isinstance(self.class_weight, dict):
+            weights = compute_sample_weight(self.class_weight, y).astype(np.float32)
+            rows = replace(
+                rows, weights=weights if rows.weights is None else weights * rows.weights
+            )
+        if rows.weights is not None and not rows.weights.any():
+            raise InputError("every row's weight is zero")
+
+        model = self._train(rows, init)
+        names = as_labels(known)
+        places = positions(names.names, model.classes)[names.codes.values]
+        # A class whose rows all weigh nothing is not in the model.
+        self.classes_: Array = known[places != UNKNOWN]
+        self.model_: Model = model
+        self._places = places[places != UNKNOWN]
+        return self
+
+    def predict(self, X: Any) -> Array:
+        return self.top_k(X, 1)[0][:, 0]
+
+    def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
+        """Each row's k likeliest labels and their probabilities, without rows × classes."""
+        features = self._features(X)
+        ranking = self.model_.rank(features, k)
+        return self.classes_[np.argsort(self._places)[ranking.positions]], ranking.probabilities
+
+    def predict_proba(self, X: Any) -> Array:
+        probabilities: Array = softmax(self._logits(X), axis=1)
+        return probabilities
+
+    def predict_log_proba(self, X: Any) -> Array:
+        logs: Array = log_softmax(self._logits(X), axis=1)
+        return logs
+
+    def decision_function(self, X: Any) -> Array:
+        """The logits; with two classes, the log-odds of the second."""
+        logits = self._logits(X)
+        return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "model_")
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _rows(self, X: Any, y: Any = None, weights: Any = None, groups: Any = None) -> Rows:
+        """X is already validated. Unlike in a file, every column of a data frame is a feature."""
+        columns = tuple(getattr(self, "feature_names_in_", ()))
+        return replace(as_rows(X, y, weights, groups, columns=columns), columns=columns)
+
+    def _validated(self, X: Any, reset: bool) -> Any:
+        if _holds_objects(X):
+            if reset:
+                vars(self).pop("n_features_in_", None)
+            return validate_data(self, X, reset=reset, skip_check_array=True)
+        X = validate_data(self, X, reset=reset, accept_sparse="csr")
+        if reset or issparse(X) == (self.model_.kind == "sparse"):
+            return X
+        return X.toarray() if issparse(X) else csr_array(X)
+
+    def _features(self, X: Any) -> Features:
+        check_is_fitted(self)
+        return self._rows(self._validated(X, reset=False)).features
+
+    def _logits(self, X: Any) -> Array:
+        features = self._features(X)
+        if len(features) * len(self.classes_) > MAX_SCORES:
+            raise InputError(
+                f"{len(features):,} rows × {len(self.classes_):,} classes is too many scores to "
+                "hold: use top_k, or fewer rows at a time"
+            )
+        return self.model_.logits(features).take(self._places, axis=1)
+
+    def _settings(self) -> Settings:
+        seed = self.random_state
+        if not isinstance(seed, Integral):
+            seed = check_random_state(seed).randint(2**31 - 1)
+        balanced = self.class_weight if isinstance(self.class_weight, str) else None
+        return Settings(self.method, int(seed), self.time_limit, cast(Any, balanced))
+
+    def _train(self, rows: Rows, init: Model | None) -> Model:
+        settings = self._settings()
+        if self.shards is not None:
+            check_shards(self.shards)
+        workers = min(8, threads_each()) if self.n_jobs is None else effective_n_jobs(self.n_jobs)
+        if self.server is None and (workers == 1 or _is_small(rows)):
+            shards = self.shards or 1
+            model = run_in_process(State(settings, shards, init), deal(rows, shards)).best
+            assert model is not None
+            return model
+
+        from manyclass.client import Client
+        from manyclass.local_cluster import LocalCluster
+
+        with ExitStack() as exits:
+            server = self.server or exits.enter_context(LocalCluster(workers))
+            client = exits.enter_context(Client(server))
+            run = client.train(rows, shards=self.shards, init=init, **asdict(settings))
+            try:
+                return run.result()
+            except KeyboardInterrupt:
+                run.cancel()
+                raise
+
+
+def _holds_objects(X: Any) -> bool:
+    """Whether X holds text or a column of vectors, which scikit-learn's checks would refuse."""
+    if issparse(X) or not (isinstance(X, list | tuple) or getattr(X, "shape", ())):
+        return False
+    head = X.head(1) if hasattr(X, "head") else X[:1]
+    return any(isinstance(cell, str | list | np.ndarray) for cell in np.asarray(head, object).flat)
+
+
+def _is_small(rows: Rows) -> bool:
+    assert rows.labels is not None
+    width = rows.features.shape[1] if isinstance(rows.features, np.ndarray) else 256
+    # Beyond a thousand or so, classes are sampled; the survey squares the width.
+    return len(rows) * width * (min(len(rows.labels.names), 1000) + width) < SMALL_FIT

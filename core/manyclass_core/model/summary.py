@@ -1,0 +1,49 @@
+"""The facts about a model that `inspect` and `serve` show."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from manyclass_core.data.labels import as_strings
+from manyclass_core.data.rows import Kind
+from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.model import Model
+
+_COMMONEST = 5
+
+
+@dataclass(frozen=True)
+class Summary:
+    kind: Kind
+    features: int | None  # the width of dense rows
+    columns: list[str]
+    encoded_width: int
+    classes: int
+    training_rows: int  # a row counts once for each of its labels
+    rows_a_class: dict[str, int]
+    commonest: dict[str, int]
+    can_reject: bool
+    reject: float | None
+    memory_bytes: int
+
+    @classmethod
+    def of(cls, model: Model) -> Self:
+        encoder, counts = model.encoder, np.rint(model.counts).astype(np.int64)
+        order = np.argsort(-counts, kind="stable")
+        most, median, least = counts[order[[0, len(order) // 2, -1]]].tolist()
+        commonest = order[:_COMMONEST]
+        names = as_strings(model.classes[commonest])
+        return cls(
+            kind=model.kind,
+            features=len(encoder.centre) if isinstance(encoder, DenseEncoder) else None,
+            columns=list(model.columns),
+            encoded_width=model.weights.shape[1],
+            classes=len(counts),
+            training_rows=int(counts.sum()),
+            rows_a_class={"least": least, "median": median, "most": most},
+            commonest=dict(zip(names, counts[commonest].tolist(), strict=True)),
+            can_reject=model.familiarity is not None,
+            reject=model.reject,
+            memory_bytes=sum(array.nbytes for array in model.to_arrays().values()),
+        )

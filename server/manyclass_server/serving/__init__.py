@@ -1,0 +1,1 @@
+"""Answers top-k over REST from one model file."""

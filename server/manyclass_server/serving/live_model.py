@@ -1,0 +1,58 @@
+"""A model that follows its file."""
+
+import logging
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.data.rows import Features, Sparse
+from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.model import Model
+
+_log = logging.getLogger(__name__)
+
+
+class LiveModel:
+    """A request takes `model` once and keeps it, so a swap never shows halfway through one."""
+
+    def __init__(self, path: Path, reject: float | None = None) -> None:
+        self._path, self._reject = path, reject
+        self._seen = self._stamp()
+        self.model = self._load()
+
+    def refresh(self) -> None:
+        """Take up the file if it has changed. One that does not open leaves the old model be."""
+        if (stamp := self._stamp()) == self._seen:
+            return
+        self._seen = stamp
+        try:
+            model = self._load()
+        except (ValueError, MemoryError) as error:
+            _log.warning("Keeping the model already loaded: %s", error)
+            return
+        if self._stamp() == stamp:  # Else it was written to meanwhile, and may be half of each.
+            self.model = model
+            _log.info("Loaded %s: %s classes", self._path, f"{len(model.classes):,}")
+
+    def _load(self) -> Model:
+        # Not mapped: `cp` writes into the old file, which would crash a process that maps it.
+        model = Model.load(self._path, mapped=False)
+        model.rank(_blank_row(model))
+        return model if self._reject is None else model.rejecting(self._reject)
+
+    def _stamp(self) -> tuple[int, ...] | None:
+        with suppress(OSError):
+            facts = self._path.stat()
+            return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+        return None
+
+
+def _blank_row(model: Model) -> Features:
+    """Scoring one loads all that the first request would otherwise wait for."""
+    if isinstance(model.encoder, DenseEncoder):
+        return model.encoder.centre[None]
+    if model.kind == "text":
+        return Strings.of([""])
+    return Sparse(Ragged(np.empty(0, np.int64), np.zeros(2, np.int64)), np.empty(0, np.float32))
