@@ -1,8 +1,8 @@
 """All that can be read of a server, for gRPC and the web alike. Safe from any thread."""
 
 import time
-from functools import cache
 
+from manyclass_core.process import release
 from manyclass_core.status import ServerStatus, WorkerStatus
 from manyclass_server.driver import Driver
 from manyclass_server.store import Store
@@ -21,7 +21,7 @@ class Monitor:
     def status(self) -> ServerStatus:
         runs = self.store.unended()
         return ServerStatus(
-            version=_version(),
+            version=release(),
             started=self._started,
             workers=len(self._driver.sessions()),
             run=next((run.id for run in runs if run.state != "queued"), None),
@@ -32,10 +32,3 @@ class Monitor:
 
     def workers(self) -> list[WorkerStatus]:
         return self._driver.workers()
-
-
-@cache
-def _version() -> str:
-    from importlib.metadata import version
-
-    return version("manyclass")

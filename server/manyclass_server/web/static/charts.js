@@ -21,7 +21,7 @@ export function showCharts(history, ended) {
   const { train_loss, valid_loss, valid_top1 } = history.curves;
   const absent = (what) => (ended ? `This run had no ${what}.` : `No ${what} yet.`);
   const losses = [curve(train_loss, "training", "--train", ".3f"), curve(valid_loss, "validation", "--valid", ".3f")];
-  draw("loss", losses, byRound(history, {}), absent("losses"));
+  draw("loss", losses, byRound(history, {}), absent("loss to show"));
   const top1 = [curve(valid_top1, "top-1", "--valid", ".1%")];
   draw("top1", top1, byRound(history, { tickformat: ".2~%" }), absent("validation"));
   draw("schedule", schedule(history.stages), byStage(history.stages), absent("stages of local steps"));

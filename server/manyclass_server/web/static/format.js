@@ -23,6 +23,7 @@ export function size(bytes) {
 }
 
 export function duration(seconds) {
+  if (seconds > 0 && seconds < 0.0995) return `${Math.round(1000 * seconds)} ms`;
   if (seconds < 59.95) return `${seconds.toFixed(1)} s`;
   const minutes = Math.floor(Math.round(seconds) / 60);
   if (minutes < 60) return `${minutes} min ${Math.round(seconds) % 60} s`;

@@ -24,8 +24,8 @@ export class History {
     const { round, seconds, stage } = record;
     for (const [name, points] of Object.entries(this.curves)) {
       // A record repeats the last value until a new one is measured.
-      const measured = name === "valid_top1" ? "valid_loss" : name;
-      if (record[name] != null && record[measured] !== this.last[measured]) {
+      const signs = name === "train_loss" ? [name] : ["valid_loss", "valid_top1"];
+      if (record[name] != null && signs.some((sign) => record[sign] !== this.last[sign])) {
         points.push({ round, seconds, stage, value: record[name] });
       }
     }

@@ -25,34 +25,34 @@ async function watch() {
   if (!isSignedIn()) return showSignIn("");
   for (let wait = false; !signal.aborted; ) {
     const pause = new Promise((resume) => setTimeout(resume, PAUSE));
-    try {
-      await update(wait, signal);
-      wait = view.run !== null && !hasEnded(view.run);
-    } catch (error) {
-      if (signal.aborted) return;
-      if (error.status === 401) return showSignIn("The server does not accept this browser's token.");
-      server.showDisconnected(heard, view?.server.embedded, view?.run && hasEnded(view.run));
-      wait = false;
-    }
+    const { missing, error } = await catchUp(wait, signal).catch((error) => ({ error }));
+    if (signal.aborted) return;
+    if (error?.status === 401) return showSignIn("The server does not accept this browser's token.");
+    if (error) server.showDisconnected(heard, view?.server.embedded && view.run && hasEnded(view.run));
+    else show(missing);
+    // While a run can still end, the server does the waiting, and so can tell of the end at once.
+    wait = !error && view.run !== null && !hasEnded(view.run);
     if (!wait) await pause;
   }
 }
 
-async function update(wait, signal) {
+/** Gives the id of the run that the address names, as `missing`, if the server has none. */
+async function catchUp(wait, signal) {
   const pinned = new URLSearchParams(location.hash.slice(1)).get("run");
   // With no run named, the page follows the one under way, or else the newest.
-  const chosen = () => pinned || view?.server.run || view?.runs[0]?.id || "";
+  const wanted = () => pinned || view?.server.run || view?.runs[0]?.id || "";
+  const chosen = () => (wanted() === missing ? "" : wanted());
   let missing = null;
   for (let more = true; more; wait = false) {
-    const run = missing ? "" : chosen();
+    const run = chosen();
     try {
-      more = (await ask(run, wait, signal)) || (!missing && run !== chosen());
+      more = (await ask(run, wait, signal)) || run !== chosen();
     } catch (error) {
-      if (error.status !== 404 || missing) throw error;
+      if (error.status !== 404 || !run) throw error;
       missing = run;
     }
   }
-  show(pinned && missing);
+  return { missing: pinned && missing };
 }
 
 /** Takes in one answer, and says whether the server has more to tell at once. */

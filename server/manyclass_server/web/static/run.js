@@ -10,6 +10,7 @@ export function showRun(run, history, workers) {
   const standing = run.state === "running" ? `${Math.round(100 * run.fraction)}%` : run.state;
   document.title = `${standing} · ${titleOf(run)} · manyclass`;
   byId("board").hidden = byId("run").hidden = false;
+  byId("run").classList.toggle("unstarted", history.last.round === 0);
   showSummary(run, history);
   showTraffic(run);
   showWorkers(run, history, workers);

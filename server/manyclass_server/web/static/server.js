@@ -10,13 +10,11 @@ export function showRuns(runs, shown, showMore) {
     return element(
       `a.${run.state}`,
       { href: `#run=${run.id}`, title: titleOf(run), ariaCurrent: run.id === shown ? "page" : null },
-      element("strong", titleOf(run)),
-      element("b", top1 == null ? "" : percent(top1)),
-      element("span.state", run.state),
-      element("time", moment(run.created)),
+      element("p", element("strong", titleOf(run)), top1 != null && element("span", percent(top1))),
+      element("p", element("span.state", run.state), element("time", moment(run.created))),
     );
   });
-  byId("runs").hidden = !runs.length;
+  byId("runs").hidden = runs.every(({ id }) => id === shown);
   fill("runs", element("h2", "Runs"), links, showMore && element("button.quiet", { onclick: showMore }, "Show more"));
 }
 
@@ -45,10 +43,10 @@ export function showConnected({ workers, queued }) {
   showConnection("live", words.filter(Boolean).join(" · "), null);
 }
 
-/** `heard` is when the server last answered, if it has. */
-export function showDisconnected(heard, embedded, ended) {
+/** `heard` is when the server last answered. It is `closed` if it was embedded and its run ended. */
+export function showDisconnected(heard, closed) {
   const advice = element("span", "To keep a page like this one, train with ", element("code", "--report report.html"), ".");
-  if (embedded && ended) {
+  if (closed) {
     showConnection("closed", "Server closed", [element("strong", "This run's server ended with it."), advice]);
     return;
   }

@@ -2,7 +2,7 @@
 
 import { bar, element, fill } from "./dom.js";
 import { capital, counted, duration, loss, moment, percent, signed, size } from "./format.js";
-import { saving } from "./traffic.js";
+import { moved, saving } from "./traffic.js";
 
 const PHASES = {
   survey: "Measure the rows",
@@ -35,7 +35,7 @@ export function showSummary(run, history) {
     element("div.named", element("h1", { title: titleOf(run) }, titleOf(run)), badge(run.state)),
     element("p.facts", facts.filter(Boolean).map((fact) => element("span", fact))),
   );
-  fill("reason", run.reason ? element(`p.notice.${run.state}`, ...explanation(run)) : null);
+  fill("notices", run.reason ? explanation(run) : null, hasEnded(run) ? null : lastFault(history));
   fill("phases", phases(run, history), progress(run));
   fill("figures", figures(run, history));
 }
@@ -45,8 +45,18 @@ function explanation(run) {
   const advice =
     run.has_model ? "The best model so far was kept."
     : run.bad_input ? "The data or the settings must change before another try."
-    : run.state === "waiting" && "The run will carry on by itself.";
-  return [element("strong", lead ? lead + run.reason : capital(run.reason)), advice && element("span", advice)];
+    : run.state === "waiting" && "The run carries on as soon as it can.";
+  const words = lead ? lead + run.reason : capital(run.reason);
+  return element(`p.notice.${run.state}`, element("strong", words), advice && element("span", advice));
+}
+
+/** The list of events is far down the page, and a fault should be seen at once. */
+function lastFault({ events }) {
+  const faults = events.filter(({ fault }) => fault);
+  if (!faults.length) return null;
+  const { text, round } = faults.at(-1);
+  const others = faults.length > 1 ? `, after ${counted(faults.length - 1, "other fault")}` : "";
+  return element("p.notice.fault", element("strong", capital(text)), element("span", `In round ${round + 1}${others}.`));
 }
 
 function phases(run, history) {
@@ -64,7 +74,7 @@ function phases(run, history) {
 function progress(run) {
   const place =
     run.state === "queued" ? "Not started"
-    : hasEnded(run) ? `${counted(run.stage, "stage")}, ${counted(run.round, "round")}`
+    : hasEnded(run) ? `${run.stage ? `${counted(run.stage, "stage")}, ` : ""}${counted(run.communication.rounds, "round")}`
     : capital(`${run.stage ? `stage ${run.stage}, ` : ""}round ${run.round + 1}`);
   const share = `${Math.round(100 * run.fraction)}%`;
   return element(
@@ -77,20 +87,19 @@ function progress(run) {
 
 function figures(run, { curves }) {
   const { top1, log_loss } = scoreOf(run);
-  const { bytes_down, bytes_up } = run.communication;
   const change = (points, value, better, words) => {
     if (value == null) return hasEnded(run) ? "not measured" : "not measured yet";
     if (points.length < 2) return "first measurement";
     const [{ round, value: first }] = points;
     if (value === first) return `as at round ${round}`;
     const kind = (value - first) * better > 0 ? "better" : "worse";
-    return [element(`b.${kind}`, words(value - first)), ` since round ${round}`];
+    return [element(`b.${kind}`, words(value - first)), ` since round\u00a0${round}`];
   };
-  const pace = run.round ? `${duration(run.seconds / run.round)} a round` : "no round has ended";
+  const pace = run.round ? `${duration(run.seconds / run.round)} a round` : "";
   return [
     figure("Validation top-1", percent(top1), change(curves.valid_top1, top1, 1, (by) => `${signed(100 * by, 1)} points`)),
     figure("Validation loss", loss(log_loss), change(curves.valid_loss, log_loss, -1, (by) => signed(by, 3))),
-    figure("Traffic", size(bytes_down + bytes_up), saving(run)),
+    figure("Traffic", size(moved(run)), saving(run)),
     figure("Time", duration(run.seconds), pace),
   ];
 }
