@@ -27,6 +27,7 @@ from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, send_file
 from manyclass_proto.connection import Connection, Endpoint
 from manyclass_proto.conventions import DEFAULT_SHARDS, INBOX
+from manyclass_server.web.link import sign_in_link
 
 FilePath = str | PathLike[str]
 
@@ -53,14 +54,18 @@ class Client:
             if not (address := server or os.getenv("MANYCLASS_SERVER")):
                 raise InputError("no server: give its address, or set MANYCLASS_SERVER")
             token = (token or os.getenv("MANYCLASS_TOKEN", "")).strip()
-            endpoint = Endpoint(address, token, tls if isinstance(tls, bool) else Path(tls))
-            self._connection = Connection(endpoint)
+            self.endpoint = Endpoint(address, token, tls if isinstance(tls, bool) else Path(tls))
+
+    @cached_property
+    def endpoint(self) -> Endpoint:
+        """The server and the way in, for a worker of your own."""
+        assert self._cluster is not None
+        return Endpoint(self._cluster.address, self._cluster.token)
 
     @cached_property
     def _connection(self) -> Connection:
-        """To a local cluster only on first use, so that data is read while the cluster starts."""
-        assert self._cluster is not None
-        return Connection(Endpoint(self._cluster.address, self._cluster.token))
+        """Only on first use, so that data is read while a local cluster starts."""
+        return Connection(self.endpoint)
 
     def train(
         self,
@@ -129,6 +134,13 @@ class Client:
 
     def status(self) -> ServerStatus:
         return parsed(ServerStatus, self._connection.call("Status", pb.Empty()))
+
+    def link(self, run: Run | None = None) -> str:
+        """The dashboard's address, which signs a browser in."""
+        # A server that listens everywhere calls itself 127.0.0.1; we know a name that reaches it.
+        host = self.endpoint.address.rpartition(":")[0]
+        url = self.status().url.replace("//127.0.0.1:", f"//{host}:")
+        return sign_in_link(url, self.endpoint.token, run.id if run else None)
 
     def close(self) -> None:
         """Runs carry on without the client."""

@@ -87,6 +87,13 @@ class Run:
         with replacing(Path(path)) as draft:
             self._fetch(draft)
 
+    def report(self, path: str | PathLike[str]) -> None:
+        """Save the dashboard's view of the run as one HTML file."""
+        from manyclass_server.web.page import report
+
+        with replacing(Path(path)) as draft:
+            draft.write_text(report(self.status(), self.rounds(), self.events()), "utf-8")
+
     def cancel(self) -> RunStatus:
         """End the run, keeping the best model so far. A run that has ended stays as it is."""
         return parsed(RunStatus, self._connection.call("Cancel", self._request))

@@ -6,10 +6,18 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 
 _THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 _QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup 2, 1
+
+
+@cache
+def release() -> str:
+    from importlib.metadata import version
+
+    return version("manyclass")
 
 
 def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:

@@ -1,5 +1,6 @@
 """The calling end of the protocol. Every failure comes out as one of the package's errors."""
 
+import ssl
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -43,6 +44,11 @@ class Endpoint:
         host, _, port = self.address.rpartition(":")
         if not host or "/" in host or not port.isdecimal():
             raise InputError(f"the server's address must be HOST:PORT, not {self.address!r}")
+        if isinstance(self.tls, Path):
+            try:
+                ssl.create_default_context(cafile=self.tls)
+            except OSError as error:
+                raise InputError(f"{self.tls}: not a PEM certificate ({error.strerror})") from error
 
 
 class Connection:

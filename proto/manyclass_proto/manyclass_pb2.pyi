@@ -295,10 +295,13 @@ class Hello(_message.Message):
     THREADS_FIELD_NUMBER: _builtins.int
     READS_FIELD_NUMBER: _builtins.int
     RUN_FIELD_NUMBER: _builtins.int
+    VERSION_FIELD_NUMBER: _builtins.int
     name: _builtins.str
     threads: _builtins.int
     run: _builtins.str
     """The run that it last worked on, so that it hears of an end that it missed."""
+    version: _builtins.str
+    """Of the manyclass package. If given, it must be the server's, or a task could mean another thing."""
     @_builtins.property
     def reads(self) -> _containers.RepeatedScalarFieldContainer[_builtins.str]:
         """The keys that it holds, and "uploads" and "paths" if it takes shards of those kinds."""
@@ -310,10 +313,11 @@ class Hello(_message.Message):
         threads: _builtins.int = ...,
         reads: _abc.Iterable[_builtins.str] | None = ...,
         run: _builtins.str = ...,
+        version: _builtins.str = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reads", b"reads", "run", b"run", "threads", b"threads"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["name", b"name", "reads", b"reads", "run", b"run", "threads", b"threads", "version", b"version"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

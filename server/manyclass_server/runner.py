@@ -169,6 +169,12 @@ class _Playing:
             outcome, reason = "cancelled", f"cancelled in round {state.round + 1}"
         else:
             outcome, reason = "failed", describe(cause)
+        progress = state.progress
+        progress.fraction = 1.0 if cause is None else progress.fraction
+        for milestone in progress.milestones:
+            if milestone.name == progress.kept and (score := milestone.score):
+                # An ended run speaks for its model, which need not be the last that was tried.
+                progress.valid_loss, progress.valid_top1 = score.log_loss, score.top1
         self._show(state)
         self._store.end(
             job.id,
@@ -177,7 +183,6 @@ class _Playing:
             reason=reason,
             bad_input=isinstance(cause, InputError),
             has_model=state.best is not None,
-            **({"fraction": 1.0} if cause is None else {}),
         )
         log.info("run %s %s", job.id, f"{outcome}: {reason}" if reason else outcome)
 

@@ -1,5 +1,6 @@
 """Puts a server together."""
 
+import resource
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 
 # An open call holds a thread, and a worker has up to four. Threads start only as they are needed.
 _THREADS = 5 * MAX_WORKERS
+_OPEN_FILES = 8192
 _STOPPING_SECONDS = 5
 
 
@@ -37,6 +39,7 @@ class Server:
 
     def __init__(self, config: Config) -> None:
         recycle_buffers()
+        _allow_open_files()
         with ExitStack() as self._exits:
             store = Store(config.state, durable=not config.embedded)
             self._exits.callback(store.close)
@@ -74,6 +77,14 @@ class Server:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+
+def _allow_open_files() -> None:
+    """Each worker and each spooled update holds one, and the usual limit is only 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 < soft < _OPEN_FILES:
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _bind(server: grpc.Server, config: Config) -> int:

@@ -20,6 +20,7 @@ from manyclass_core.status import (
     from_json,
     to_json,
 )
+from manyclass_core.tensor_file import load_tensors
 
 log = logging.getLogger(__name__)
 
@@ -77,7 +78,12 @@ class Store:
         if not status.has_model:
             cause = f": {status.reason}" if status.reason else ""
             raise TrainingError(f"run {run} has no model; it is {status.state}{cause}")
-        return self.folder(run) / "model.safetensors"
+        path = self.folder(run) / "model.safetensors"
+        try:
+            load_tensors(path)  # or a damaged file could replace somebody's good one
+        except InputError as error:
+            raise TrainingError(f"the model of run {run} is damaged: {error}") from error
+        return path
 
     def run(self, run: str) -> RunStatus:
         with self._lock:
@@ -183,9 +189,7 @@ class Store:
             raise sqlite3.DatabaseError(f"it is missing or empty, though {self._runs} holds runs")
         if version > FORMAT_VERSION:
             raise sqlite3.DatabaseError("a later release wrote it; upgrade manyclass")
-        database.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA foreign_keys = ON;"
-        )
+        database.executescript("PRAGMA journal_mode = WAL; PRAGMA foreign_keys = ON;")
         if version == 0:
             database.executescript(_SCHEMA)
         return database
@@ -198,9 +202,8 @@ class Store:
         """Whether it was written. Training need not stop for want of a line of history."""
         with self._lock:
             try:
+                self._database.execute(f"PRAGMA synchronous = {'FULL' if sync else 'NORMAL'}")
                 self._database.execute(query, values)
-                if sync:
-                    self._database.execute("PRAGMA wal_checkpoint")
             except sqlite3.Error as error:
                 log.error("cannot write the run records: %s", error)
                 return False

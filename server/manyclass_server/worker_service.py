@@ -7,7 +7,8 @@ from contextlib import closing, suppress
 import grpc
 
 from manyclass_core.engine.task import Update, whole
-from manyclass_core.errors import StaleLeaseError, TransferError, describe
+from manyclass_core.errors import ServerError, StaleLeaseError, TransferError, describe
+from manyclass_core.process import release
 from manyclass_core.status import Communication, Effort
 from manyclass_core.tensor_file import load_tensors
 from manyclass_core.update_checks import check_shapes, check_update
@@ -31,6 +32,8 @@ class WorkerService:
         self._searches = searches
 
     def join(self, hello: pb.Hello, context: Context) -> Iterator[pb.Order]:
+        if hello.version not in ("", release()):
+            raise ServerError(f"the server runs manyclass {release()}, and not {hello.version}")
         session = self._driver.join(hello)
         if hello.run and all(run.id != hello.run for run in self._store.unended()):
             session.orders.put(pb.Order(ended=hello.run))

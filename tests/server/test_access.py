@@ -11,7 +11,7 @@ from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from manyclass import Client, InputError, TokenError, UnreachableError
+from manyclass import Client, InputError, ServerError, TokenError, UnreachableError
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server.access import Access, token_in
 from manyclass_server.config import Config
@@ -94,6 +94,8 @@ def test_with_tls_a_run_trains_and_only_those_who_trust_the_certificate_connect(
     rig.tls, key = certificate_in(tmp_path)
     with pytest.raises(InputError, match="not a PEM certificate"):
         Access(TOKEN, key, key)
+    with pytest.raises(InputError, match="not a PEM certificate"):
+        Client("127.0.0.1:1", TOKEN, tls=key)
     rig.server(access=Access(TOKEN, rig.tls, key))
     rig.worker("only")
     assert toy.reaches_the_undisturbed_model(toy.train(rig.client()))
@@ -102,6 +104,12 @@ def test_with_tls_a_run_trains_and_only_those_who_trust_the_certificate_connect(
     for tls in (False, True):
         with Client(rig.address, TOKEN, tls=tls) as client, pytest.raises(UnreachableError):
             client.runs()
+
+
+def test_a_worker_of_another_release_is_turned_away(rig):
+    rig.server()
+    with pytest.raises(ServerError, match=r"and not 0\.0\.1"):
+        next(rig.connection().receive("Join", pb.Hello(version="0.0.1")))
 
 
 def submit(rig, request, *headers):

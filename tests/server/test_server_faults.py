@@ -104,6 +104,19 @@ def test_damaged_records_stop_the_server_from_starting(rig, interrupted, content
     assert interrupted[1].exists()
 
 
+def test_a_truncated_model_does_not_replace_a_good_file(rig, tmp_path):
+    rig.server()
+    rig.worker("only")
+    run = toy.train(rig.client())
+    run.wait()
+    run.download(tmp_path / "model")
+    good = (tmp_path / "model").read_bytes()
+    rig.store.model_file(run.id).write_bytes(good[:-1])
+    with pytest.raises(TrainingError, match="is damaged"):
+        run.download(tmp_path / "model")
+    assert (tmp_path / "model").read_bytes() == good
+
+
 def test_a_full_disk_makes_the_run_wait_with_its_last_good_state(rig):
     server = psutil.Process(rig.server_process().pid)
     client = rig.client()

@@ -63,4 +63,4 @@ class DataFolder:
 def _digest_of(path: Path, *stamps: int) -> str:
     """Hashed again only when the stamps differ."""
     with path.open("rb") as file:
-        return file_digest(file, xxh3_128).hexdigest()  # type: ignore[arg-type]
+        return file_digest(file, xxh3_128).hexdigest()

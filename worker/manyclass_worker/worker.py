@@ -27,7 +27,7 @@ from manyclass_core.errors import (
     UnreachableError,
     describe,
 )
-from manyclass_core.process import in_background, recycle_buffers, threads_each
+from manyclass_core.process import in_background, recycle_buffers, release, threads_each
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, send
 from manyclass_proto.connection import Endpoint
@@ -59,7 +59,9 @@ class Worker:
         self._perform = perform
         self._heard = heard
         name = name or f"{socket.gethostname()}:{os.getpid()}"
-        self._hello = pb.Hello(name=name, threads=threads_each(), reads=self._holdings.reads())
+        self._hello = pb.Hello(
+            name=name, version=release(), threads=threads_each(), reads=self._holdings.reads()
+        )
         self._chores: SimpleQueue[Callable[[], None]] = SimpleQueue()
         self._pusher = ThreadPoolExecutor(1, "push")
         self._stopping = threading.Event()

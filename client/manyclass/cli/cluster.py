@@ -95,13 +95,14 @@ def worker(
     # A worker keeps nothing that matters, so it need not finish what it is doing.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *details: os._exit(0))
+    endpoint = remote.endpoint()
     from manyclass_worker.data_folder import DataFolder
     from manyclass_worker.holdings import Holdings
     from manyclass_worker.worker import Worker
 
     holdings = Holdings(folder=DataFolder(data) if data else None)
     heard = heartbeat_file.touch if heartbeat_file else lambda: None
-    Worker(remote.endpoint(), holdings, name=name, heard=heard).work()
+    Worker(endpoint, holdings, name=name, heard=heard).work()
 
 
 @commands.command()

@@ -1,5 +1,6 @@
 """The flags by which commands listen, and reach a server that does."""
 
+import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -48,6 +49,7 @@ class Remote:
     tls_ca: TlsCa = None
 
     def endpoint(self) -> "Endpoint":
+        os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would repeat our own errors.
         from manyclass_proto.connection import Endpoint
 
         if not self.server:
@@ -55,9 +57,9 @@ class Remote:
         return Endpoint(self.server, token_of(self.token, self.token_file), self.tls_ca or self.tls)
 
     def client(self) -> "Client":
+        endpoint = self.endpoint()
         from manyclass.client import Client
 
-        endpoint = self.endpoint()
         return Client(endpoint.address, endpoint.token, tls=endpoint.tls)
 
 
