@@ -15,6 +15,7 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update, values_of, whole
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
+from manyclass_core.learning.memory import note_machines, whereabouts
 from manyclass_core.learning.split import examples_in, names_of, own_fingerprints
 from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
 
@@ -34,7 +35,7 @@ def take_census(state: State) -> Rounds[Kind]:
     per_class = (MAX_CLASSES + 1,)
     updates = yield Task(
         name_of(count_rows),
-        returns={"facts": (5,)},
+        returns={"facts": (5,), "whereabouts": (3,)},
         may_return={
             **dict.fromkeys(("counts", "mass", "anchors"), per_class),
             **dict.fromkeys(("names.integers", "names.starts"), per_class),
@@ -45,6 +46,7 @@ def take_census(state: State) -> Rounds[Kind]:
         },
     )
     shards = [values_of(update) for update in updates]
+    note_machines(state, [shard["whereabouts"] for shard in shards])
     kinds, widths, rows, unlabelled, given = np.array([shard["facts"] for shard in shards]).T
     if not rows.any():
         raise InputError("there are no labelled rows to train on")
@@ -123,6 +125,7 @@ def count_rows(work: Work) -> Update:
     return whole(
         {
             "facts": np.array(facts, np.int64),
+            "whereabouts": whereabouts(),
             "counts": counts[used],
             "mass": mass[used],
             "anchors": anchors[used],

@@ -7,6 +7,9 @@ import numpy as np
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.learning.dense.survey import ClassSums
 
+# Fitting holds about this many float64 matrices of width × width at once.
+BASIS_MATRICES = 12
+
 # The within-class covariance is shrunk by at least this share of its mean eigenvalue.
 _SHRINK = 0.1
 # The mean of a class of this many rows counts half when choosing directions: less is mostly noise.

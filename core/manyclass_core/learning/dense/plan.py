@@ -13,7 +13,7 @@ from manyclass_core.engine.plan import Move, Next, Rounds, State, move
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task
-from manyclass_core.learning.dense.basis import fit_basis
+from manyclass_core.learning.dense.basis import BASIS_MATRICES, fit_basis
 from manyclass_core.learning.dense.closed_form import (
     calibrate_closed_form,
     put_closed_form,
@@ -40,6 +40,7 @@ from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, proj
 from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
 from manyclass_core.learning.dense.survey import find_origin, take_survey
 from manyclass_core.learning.dense.transfer import weight_reads
+from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.learning.validation import Outcome
@@ -60,6 +61,7 @@ def begin(state: State) -> Next:
     )
     state.settings.check_projection(kept, progress.width)
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
+    check_memory(state, BASIS_MATRICES * 8 * progress.width**2)
     yield from find_origin(state)
     if state.init is not None:
         put_old_coordinates(state, state.init)
