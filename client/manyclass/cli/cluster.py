@@ -64,6 +64,7 @@ def server(
     from manyclass_server.config import Config
     from manyclass_server.coordinator import Timing
     from manyclass_server.server import Server
+    from manyclass_server.web.link import sign_in_link
 
     state = state.expanduser()
     token = token or token_in(token_file or state / "token")
@@ -71,7 +72,8 @@ def server(
     timing = Timing(min(1, worker_timeout / 5), worker_timeout, 4 * worker_timeout)
     stopping = stop_signal()
     with Server(Config(state, access, grpc, http, int(max_upload * 2**30), timing)) as running:
-        print(f"gRPC at {running.address}, HTTP at {running.url}", flush=True)
+        print(f"gRPC at {running.address}, HTTP at {running.url}")
+        print(f"Dashboard: {sign_in_link(running.url, access.token)}", flush=True)
         stopping.wait()
 
 

@@ -37,6 +37,9 @@ Shards = Annotated[
         metavar="K", help="Parts of the data. [default: one a worker; 8 or more remotely]"
     ),
 ]
+Report = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="Save the run's dashboard as one HTML file.")
+]
 
 
 @commands.command()
@@ -75,15 +78,19 @@ def train(
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the run's id and leave it to the server.")
     ] = False,
+    report: Report = None,
     json: Annotated[bool, typer.Option("--json", help="Print the run object.")] = False,
 ) -> None:
     """Train a model, on this machine or on a server. Ctrl-C keeps the best so far."""
     if (on_workers or detach) and not remote.server:
         raise InputError(f"{'--detach' if detach else '--on-workers'} needs --server")
-    if detach and (out or reject):
-        raise InputError("--detach writes no model: fetch it later with `manyclass download`")
+    if detach and (out or reject or report):
+        raise InputError("--detach writes no file: fetch the model later by `manyclass download`")
+    labels = [Path(file) for file in (options.labels_file, valid_labels) if file]
+    inputs = [*data, *(valid or ()), *labels]
     if not detach:
-        check_output(out, [*data, *(valid or ())])
+        check_output(out, inputs)
+    _check_report(report, [*inputs, init, out])
     if reject is not None and not 0 <= reject < 1:
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
     if workers is None and not remote.server and (shards == 1 or _is_small(data)):
@@ -101,13 +108,14 @@ def train(
             name=name,
             **vars(settings),
         )
-        if out is None:
-            print(_as_json(run.status()) if json else run.id)
-            return
-        status = _follow(run, remote)
-        run.download(out)
-    if reject:
-        _set_reject_rate(out, reject)
+        with _showing(client, run, report):
+            if out is None:
+                print(_as_json(run.status()) if json else run.id)
+                return
+            status = _follow(run, remote)
+            run.download(out)
+            if reject:
+                _set_reject_rate(out, reject)
     print(_as_json(status) if json else f"{display.summary(status)}\n\nWrote {out}")
     _exit_if_cancelled(status)
 
@@ -119,18 +127,23 @@ def demo(
     out: Annotated[Path | None, typer.Option(metavar="MODEL", help="Keep the model.")] = None,
     workers: Workers = None,
     shards: Shards = None,
+    report: Report = None,
 ) -> None:
     """Train on synthetic data with 20,000 classes. Nothing is downloaded."""
     if out:
         check_output(out, [])
+    _check_report(report, [out])
     with _client(remote, workers, None) as client:
         from manyclass_core.learning.synthetic import demo_rows
 
         rows, test = demo_rows()
         print(f"Training on {len(rows):,} synthetic rows, made up just now.", file=sys.stderr)
         run = client.train(rows, shards=shards, name="demo")
-        status = _follow(run, remote)
-        model = run.result()
+        with _showing(client, run, report):
+            status = _follow(run, remote)
+            model = run.result()
+            if out:
+                model.save(out)
     assert test.labels is not None
     right = model.top_k(test.features, 5)[0] == test.labels.names[test.labels.codes.values, None]
     print(display.summary(status), end="\n\n")
@@ -139,7 +152,6 @@ def demo(
         f"top-1 {right[:, 0].mean():.1%}, top-5 {right.any(axis=1).mean():.1%}"
     )
     if out:
-        model.save(out)
         print(f"Wrote {out}")
     _exit_if_cancelled(status)
 
@@ -159,6 +171,17 @@ def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterato
 
         with Client(cluster) as client:
             yield client
+
+
+@contextmanager
+def _showing(client: "Client", run: "Run", report: Path | None) -> Iterator[None]:
+    """The dashboard's link at once, and the report last, however the run ends."""
+    print(f"Dashboard: {client.link(run)}", file=sys.stderr)
+    try:
+        yield
+    finally:
+        if report:
+            run.report(report)
 
 
 def _follow(run: "Run", remote: Remote) -> "RunStatus":
@@ -193,7 +216,15 @@ def check_output(out: Path | None, inputs: Sequence[Path]) -> None:
     if out.exists() and not out.is_file():
         raise InputError(f"cannot write {out}: it is not a regular file")
     if out.resolve() in map(Path.resolve, inputs):
-        raise InputError(f"--out {out} would overwrite the data")
+        raise InputError(f"writing {out} would overwrite the data")
+
+
+def _check_report(report: Path | None, others: Sequence[Path | None]) -> None:
+    if report is None:
+        return
+    if report.resolve() in [path.resolve() for path in others if path]:
+        raise InputError(f"--report {report} would overwrite another file of this run")
+    check_output(report, [])
 
 
 def _is_small(paths: Sequence[Path]) -> bool:
