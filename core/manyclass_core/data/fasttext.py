@@ -10,8 +10,8 @@ import numpy as np
 from manyclass_core.arrays import Array
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
+from manyclass_core.data.scanner import scan
 from manyclass_core.data.source import Source
-from manyclass_core.jit import kernel
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
 _WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()
@@ -26,7 +26,7 @@ def read_fasttext(source: Source) -> Iterator[Rows]:
         text_starts, label_starts = np.zeros((2, block.count(b"\n") + 1), np.int64)
         name_starts = np.zeros(len(block) // len(_PREFIX) + 1, np.int64)
         content = np.frombuffer(block, np.uint8)
-        _split(content, text, text_starts, names, name_starts, label_starts)
+        scan(_split, content, text, text_starts, names, name_starts, label_starts)
         labels = None
         if source.options.labelled:  # Predicting is spared this import.
             from manyclass_core.data.arrow import as_typed, labels_of_strings
@@ -35,7 +35,6 @@ def read_fasttext(source: Source) -> Iterator[Rows]:
         yield Rows(Strings(text[: text_starts[-1]].copy(), text_starts), labels)
 
 
-@kernel
 def _split(
     content: Array,
     text: Array,

@@ -10,9 +10,10 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, prefixed, under
+from manyclass_core.arrays import Array, Arrays, blocks, prefixed, under
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.errors import InputError
+from manyclass_core.spill import BLOCK, by_blocks
 
 UNKNOWN = -1
 
@@ -49,16 +50,21 @@ def _distinct(labels: Array) -> tuple[Array, Array]:
         place = {name: index for index, name in enumerate(sorted(set(written)))}
         codes = np.fromiter(map(place.__getitem__, written), np.int32, len(written))
         return np.array(list(place), object), codes
-    labels = labels.astype(np.int64)
     lowest = int(labels.min())
-    if (span := int(labels.max()) - lowest + 1) > 16 * len(labels):
-        names, places = np.unique(labels, return_inverse=True)
-        return names, places.astype(np.int32)
+    if (span := int(labels.max()) - lowest + 1) > min(16 * len(labels), 1 << 26):
+        names = np.empty(0, np.int64)
+        for block in blocks(len(labels), 8 * BLOCK):
+            names = union([names, labels[block].astype(np.int64)])
+        return names, by_blocks(
+            len(labels), lambda at: names.searchsorted(labels[at].astype(np.int64)).astype(np.int32)
+        )
     # Close together, as class numbers usually are: a table beats a sort.
-    labels -= lowest
     used = np.zeros(span, np.bool_)
-    used[labels] = True
-    return np.flatnonzero(used) + lowest, np.cumsum(used, dtype=np.int32)[labels] - 1
+    for block in blocks(len(labels), BLOCK):
+        used[labels[block].astype(np.int64) - lowest] = True
+    places = np.cumsum(used, dtype=np.int32)
+    codes = by_blocks(len(labels), lambda at: places[labels[at].astype(np.int64) - lowest] - 1)
+    return np.flatnonzero(used) + lowest, codes
 
 
 def names_to_arrays(names: Array) -> Arrays:

@@ -11,15 +11,15 @@ from manyclass_core.arrays import Array
 from manyclass_core.data.checks import FLOAT32_MAX, quoted
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Rows, Sparse
+from manyclass_core.data.scanner import scan
 from manyclass_core.data.source import Source
 from manyclass_core.errors import InputError
-from manyclass_core.jit import kernel
 
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*\n")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?=(\.0*)?$)")
 _NEWLINE, _SPACE, _COMMENT, _COMMA, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\n #,:+-.0e"
 _QID = tuple(b"qid")
-_NOTHING = np.int64(0)  # A literal 0 would compile `_digits` a second time.
+_NOTHING = np.int64(0)  # In plain Python, a bare 0 plus a byte would stay a byte.
 _FULL = 10**17  # One more digit still fits an int64.
 _LARGEST_EXPONENT = 300
 _POWERS = 10.0 ** np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
@@ -44,9 +44,8 @@ def _block_rows(block: bytes, line: int, keep_bare: bool, labelled: bool) -> Row
     indices, values = np.empty(pairs, np.int64), np.empty(pairs, np.float32)
     starts, label_starts = np.zeros((2, lines + 1), np.int64)
     names = Strings(np.empty(len(block), np.uint8), np.zeros(lines + commas + 1, np.int64))
-    rows, ordered, bad = _parse(
-        content, keep_bare, indices, values, starts, names.values, names.starts, label_starts
-    )
+    outputs = indices, values, starts, names.values, names.starts, label_starts
+    rows, ordered, bad = scan(_parse, content, keep_bare, *outputs, calling=(_digits, _number))
     if bad >= 0:
         raise _complaint(block, bad, line)
     features = Sparse(Ragged(indices[: starts[rows]], starts[: rows + 1]), values[: starts[rows]])
@@ -87,7 +86,6 @@ def _sorted_and_summed(features: Sparse) -> Sparse:
 # A block ends in a newline, which stops every loop below inside it.
 
 
-@kernel
 def _parse(
     content: Array,
     keep_bare: bool,
@@ -152,7 +150,6 @@ def _parse(
     return rows, ordered, -1
 
 
-@kernel
 def _digits(content: Array, at: int, number: Any) -> tuple[int, int, int]:
     """`number` with the digits at `at` appended, where they end, and how many did not fit."""
     dropped = 0
@@ -165,7 +162,6 @@ def _digits(content: Array, at: int, number: Any) -> tuple[int, int, int]:
     return number, at, dropped
 
 
-@kernel
 def _number(content: Array, at: int) -> tuple[float, int]:
     """The decimal number at `at`, or NaN if there is none, and where it ends."""
     sign = -1.0 if content[at] == _MINUS else 1.0

@@ -7,8 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays
+from manyclass_core.arrays import Array, Arrays, blocks
 from manyclass_core.errors import InputError
+from manyclass_core.spill import BLOCK, Pile, by_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +27,7 @@ class Ragged:
 
     @classmethod
     def singles(cls, values: Array) -> Self:
-        return cls(values, np.arange(len(values) + 1))
+        return cls(values, by_blocks(len(values) + 1, lambda at: np.arange(at.start, at.stop)))
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
@@ -40,7 +41,7 @@ class Ragged:
         """Checked, since kernels trust `starts` to stay inside `values`."""
         values, starts = arrays["values"], arrays["starts"]
         typed = values.ndim == starts.ndim == 1 and starts.dtype == np.int64 and len(starts)
-        if not typed or starts[0] or starts[-1] != len(values) or (starts[1:] < starts[:-1]).any():
+        if not typed or starts[0] or starts[-1] != len(values) or _falls(starts):
             raise InputError("the arrays are damaged: lists do not line up with their values")
         return cls(values, starts)
 
@@ -54,7 +55,13 @@ class Ragged:
         if isinstance(rows, slice) and rows.step in (None, 1):
             first, stop, _ = rows.indices(len(self))
             starts = self.starts[first : max(first, stop) + 1]
-            return type(self)(self.values[starts[0] : starts[-1]], starts - starts[0])
+            moved = by_blocks(len(starts), lambda block: starts[block] - starts[0])
+            return type(self)(self.values[starts[0] : starts[-1]], moved)
+        if isinstance(rows, slice) and len(chosen := range(len(self))[rows]) > BLOCK:
+            pile = RaggedPile()
+            for span in map(chosen.__getitem__, blocks(len(chosen), BLOCK)):
+                pile.add(self[np.arange(span.start, span.stop, span.step)])
+            return type(self)(**pile.ragged().to_arrays())
         begins = self.starts[:-1][rows]
         lengths = self.starts[1:][rows] - begins
         if (lengths == 1).all():
@@ -71,6 +78,29 @@ class Ragged:
     def owners(self) -> Array:
         """For each value, the list it belongs to."""
         return np.repeat(np.arange(len(self)), self.lengths)
+
+
+class RaggedPile:
+    """Joins lists as `Ragged.join` would, in files once they are large."""
+
+    def __init__(self) -> None:
+        self._values, self._starts, self._end, self._lists = Pile(), Pile(), 0, 0
+        self._starts.add(np.zeros(1, np.int64))
+
+    def __len__(self) -> int:
+        return self._lists
+
+    def add(self, lists: Ragged) -> None:
+        self._values.add(lists.values)
+        self._starts.add(lists.starts[1:] + self._end)
+        self._end, self._lists = self._end + len(lists.values), self._lists + len(lists)
+
+    def ragged(self) -> Ragged:
+        return Ragged(self._values.array(), self._starts.array())
+
+
+def _falls(starts: Array) -> bool:
+    return any((starts[1:][at] < starts[at]).any() for at in blocks(len(starts) - 1, BLOCK))
 
 
 class Strings(Ragged):

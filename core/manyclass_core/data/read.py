@@ -11,6 +11,7 @@ import numpy as np
 from manyclass_core.arrays import blocks
 from manyclass_core.data.array_files import maps_in_place, npy_array
 from manyclass_core.data.checks import check_values
+from manyclass_core.data.gathering import gather
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.objects import as_labels
 from manyclass_core.data.options import Format, ReadOptions
@@ -52,7 +53,7 @@ def read_rows(
     paths: Paths, options: ReadOptions = _DEFAULTS, part: tuple[int, int] = (0, 1)
 ) -> Rows:
     """The same rows as one block: a view of the file, if it is one file that `is_mapped`."""
-    return Rows.join(list(_read(paths, options, part, whole=True)))
+    return gather(_read(paths, options, part, whole=True))
 
 
 def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:

@@ -7,10 +7,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from manyclass_core.data import scanner
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
+
+
+@pytest.fixture(autouse=True, scope="module", params=["plain", "compiled"])
+def both_ways(request):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(scanner, "SHORT_BYTES", 0 if request.param == "compiled" else 1 << 30)
+        yield
 
 
 @pytest.mark.parametrize(
@@ -68,7 +76,7 @@ def test_libsvm_agrees_with_scikit_learn(read):
 
 
 numbers = st.from_regex(
-    r"[-+]?([0-9]{1,22}\.?[0-9]{0,22}|\.[0-9]{1,22})([eE][-+]?[0-9])?", fullmatch=True
+    r"[-+]?([0-9]{1,22}(\.[0-9]{0,22})?|\.[0-9]{1,22})([eE][-+]?[0-9])?", fullmatch=True
 )
 sparse_rows = st.tuples(
     st.lists(st.integers(-(2**63), 2**63 - 1), min_size=1, max_size=3, unique=True),
