@@ -27,6 +27,12 @@ def _settings(
     class_weight: Annotated[
         Literal["balanced"] | None, typer.Option(help="Weigh all classes equally.")
     ] = None,
+    link_speed: Annotated[
+        float | None,
+        typer.Option(
+            metavar="MBITS", help="The server's link, in Mbit/s: a slow one gets fewer rounds."
+        ),
+    ] = None,
     projection: Annotated[
         Literal["gaussian", "fitted"] | None, _experiment("a random projection, or a fitted one.")
     ] = None,

@@ -15,6 +15,7 @@ from manyclass_core.learning.dense import schedule as default
 from manyclass_core.learning.dense.judging import ENCODER, model_of, validate
 from manyclass_core.learning.dense.recovery import dual_task
 from manyclass_core.learning.dense.steps import TRAINED, take_steps
+from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.paper.coordinates import choose_coordinates
 from manyclass_core.learning.paper.schedule import Schedule
@@ -32,6 +33,7 @@ _BOLDNESS = 8
 def begin(state: State) -> Next:
     board, progress, settings = state.board, state.progress, state.settings
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
+    check_memory(state)
     largest, total = yield from choose_coordinates(state)
     mass, width = board["train.mass"].astype(float), board["basis"].shape[1]
     prior = mass / mass.sum()

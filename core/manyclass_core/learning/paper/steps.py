@@ -84,7 +84,7 @@ def take_sgd_steps(
         classes = candidates.classes
         for iterate in iterates:
             iterate.advance(classes, step)
-        vectors = encoded_rows(work, weights.values.shape[1])[rows.rows]
+        vectors = encoded_rows(work, weights.values.shape[1], rows.rows)
         own, slopes = logit_gradient(vectors, rows.weights, candidates, weights.values, bias.values)
         weights.advance(classes, step + 1, slopes.T @ (-rate * vectors))
         if biased:

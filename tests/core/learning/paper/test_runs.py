@@ -106,7 +106,7 @@ def test_classes_that_a_sampled_step_skips_move_as_if_at_every_step():
         passes = [step * batch / len(examples) for step in span]
         for rows, candidates in sampled_batches(work, examples, passes, batch, draws):
             assert len(candidates.classes) < len(weights) / 2
-            vectors = encoded_rows(work, 8)[rows.rows]
+            vectors = encoded_rows(work, 8, rows.rows)
             _, slopes = logit_gradient(vectors, rows.weights, candidates, weights, bias)
             weights -= step_size * (penalty * weights + pull * (weights - arrays["anchor.weights"]))
             weights[candidates.classes] -= step_size * slopes.T @ vectors / batch
