@@ -1,8 +1,7 @@
-"""How fast the REST API answers while every core trains, and how soon a long run is drawn.
+"""How fast the REST API answers, and how soon a long run is drawn.
 
-python -m benchmarks.dashboard [DATA]
-
-Without DATA it trains on the demo's rows. Drawing needs Playwright and Chromium.
+python -m benchmarks.dashboard training [DATA]    while every core trains, by default on demo rows
+python -m benchmarks.dashboard history            on a short and a long history; needs Chromium
 """
 
 import argparse
@@ -22,66 +21,114 @@ from tests.rig.rig import TOKEN, Rig
 from tests.server.web.browser import chromium
 from tests.server.web.long_run import record_long_run
 
-ROUNDS, WORKERS = 10_000, 8
 REQUESTS = 3000
 PAUSE = 0.005  # between requests
+WORKERS = 8
+HISTORIES = [(1, 30), (1000, 10_000)]  # runs, and the rounds and events of the newest
+REPEATS = 9
+ROUTES = [
+    "/healthz",
+    "/",
+    "/plotly.js",
+    "/openapi.json",
+    "/metrics",
+    "/api/v1/status",
+    "/api/v1/workers",
+    "/api/v1/read-token",
+    "/api/v1/runs",
+    "/api/v1/runs?limit=1000",
+    "/api/v1/runs/{id}",
+    "/api/v1/runs/{id}/rounds",
+    "/api/v1/runs/{id}/events",
+    "/api/v1/view?run={id}",
+    "/api/v1/view?run={id}&after={end}&offset={end}",
+]
 
 
-def latencies(data: Path | None) -> Iterator[str]:
+def connect(url: str, token: str) -> httpx.Client:
+    headers = {"Authorization": f"Bearer {token}"}
+    return httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60)
+
+
+def timed(http: httpx.Client, route: str) -> float:
+    began = time.perf_counter()
+    http.get(route).raise_for_status()
+    return time.perf_counter() - began
+
+
+def milliseconds(seconds: float) -> str:
+    return f"{1000 * seconds:,.1f} ms"
+
+
+def during_training(data: Path | None) -> Iterator[str]:
     """Runs are trained one after another until there are enough requests for a percentile."""
     rows = data or demo_rows()[0]
-    routes = ["status", "runs/{id}", "view?run={id}"]
+    routes = ["/api/v1/status", "/api/v1/runs/{id}", "/api/v1/view?run={id}"]
     seconds: dict[str, list[float]] = {route: [] for route in routes}
-    with LocalCluster() as cluster, Client(cluster) as client:
-        headers = {"Authorization": f"Bearer {cluster.token}"}
-        with httpx.Client(base_url=cluster.url, headers=headers, trust_env=False) as http:
-            began = time.perf_counter()
-            http.get("/api/v1/status", timeout=60).raise_for_status()
-            first = time.perf_counter() - began
-            while sum(map(len, seconds.values())) < REQUESTS:
-                run = client.train(rows)
-                for route in cycle(routes):
-                    began = time.perf_counter()
-                    answer = http.get(f"/api/v1/{route.format(id=run.id)}").raise_for_status()
-                    seconds[route].append(time.perf_counter() - began)
-                    if route == "status" and not (answer.json()["run"] or answer.json()["queued"]):
-                        break
-                    time.sleep(PAUSE)
-                run.wait()
-    yield "| Route, during training | Requests | Median | 99th percentile | Slowest |"
+    with (
+        LocalCluster() as cluster,
+        Client(cluster) as client,
+        connect(cluster.url, cluster.token) as http,
+    ):
+        first = timed(http, routes[0])
+        while sum(map(len, seconds.values())) < REQUESTS:
+            run = client.train(rows)
+            for route in cycle(routes):
+                if route == routes[0] and run.status().ended:
+                    break
+                time.sleep(PAUSE)
+                seconds[route].append(timed(http, route.format(id=run.id)))
+            run.wait()
+    yield "| Route | Requests | Median | 99th percentile | Slowest |"
     yield "| --- | ---: | ---: | ---: | ---: |"
     for route, spent in seconds.items():
-        cells = " | ".join(
-            f"{1000 * value:.1f} ms" for value in np.percentile(spent, [50, 99, 100])
-        )
-        yield f"| `/api/v1/{route}` | {len(spent):,} | {cells} |"
-    yield f"\nThe first request, which loads FastAPI, took {first:.2f} s.\n"
+        cells = " | ".join(map(milliseconds, np.percentile(spent, [50, 99, 100])))
+        yield f"| `{route}` | {len(spent):,} | {cells} |"
+    yield f"\nThe first request, which loads FastAPI, took {first:.2f} s."
 
 
-def drawing() -> Iterator[str]:
-    yield f"| A run of {ROUNDS:,} rounds on {WORKERS} workers | Seconds |"
-    yield "| --- | ---: |"
+def on_histories() -> Iterator[str]:
+    columns = [dict(on_history(*history)) for history in HISTORIES]
+    headings = [f"Runs: {runs:,}; rounds: {rounds:,}" for runs, rounds in HISTORIES]
+    yield f"| | {' | '.join(headings)} |"
+    yield "| --- |" + " ---: |" * len(columns)
+    for name in columns[0]:
+        yield f"| {name} | {' | '.join(column[name] for column in columns)} |"
+
+
+def on_history(runs: int, rounds: int) -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig, chromium() as browser:
         rig.server()
-        run, report = record_long_run(rig.store, ROUNDS, WORKERS), Path(folder, "report.html")
-        httpx.get(rig.url, trust_env=False, timeout=60)
+        for number in range(runs - 1):
+            record_long_run(rig.store, 1, WORKERS, id=f"earlier-{number}")
+        run, report = record_long_run(rig.store, rounds, WORKERS), Path(folder, "report.html")
+        for _ in range(rounds):
+            rig.store.add_event(run, "worker worker-0 joined", fault=False)
+        with connect(rig.url, TOKEN) as http:
+            for route in ROUTES:
+                spent = [timed(http, route.format(id=run, end=rounds)) for _ in range(REPEATS)]
+                yield f"`{route}`", milliseconds(float(np.median(spent)))
         began = time.perf_counter()
         rig.client().run(run).report(report)
-        size = report.stat().st_size / 1e6
-        yield f"| Writing its report ({size:.0f} MB) | {time.perf_counter() - began:.2f} |"
+        spent, size = time.perf_counter() - began, report.stat().st_size / 1e6
+        yield "Writing the report", f"{spent:.2f} s, {size:.0f} MB"
         for name, url in ("live page", sign_in_link(rig.url, TOKEN)), ("report", report.as_uri()):
             page = browser.new_page()  # with an empty cache
             began = time.perf_counter()
             page.goto(url, wait_until="commit")
             page.wait_for_selector("#schedule .point", state="attached")
-            yield f"| Opening the {name}, to its last chart | {time.perf_counter() - began:.2f} |"
+            yield f"Opening the {name}, to its last chart", f"{time.perf_counter() - began:.2f} s"
             page.close()
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawTextHelpFormatter
+    )
+    parser.add_argument("part", choices=["training", "history"])
     parser.add_argument("data", nargs="?", type=Path)
-    print(*latencies(parser.parse_args().data), *drawing(), sep="\n")
+    given = parser.parse_args()
+    print(*during_training(given.data) if given.part == "training" else on_histories(), sep="\n")
 
 
 if __name__ == "__main__":

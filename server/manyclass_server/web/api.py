@@ -41,7 +41,8 @@ _FILE = {"application/octet-stream": {}}
 _MODEL: Answers = {
     200: {"content": _FILE},
     206: {"content": _FILE, "description": "The part that a Range header asked for"},
-    409: {"model": Problem, "description": "The run has no model"},
+    409: {"model": Problem, "description": "The run has no model, or its file is damaged"},
+    416: {"description": "The Range header asks for more than there is"},
 }
 
 
@@ -104,8 +105,6 @@ def add_routes(api: APIRouter, monitor: Monitor, read_token: str) -> None:
             path = store.model_file(id)
         except TrainingError as error:
             raise HTTPException(409, str(error)) from error
-        if not path.is_file():
-            raise HTTPException(409, f"the model of run {id} is gone from the server's disk")
         return FileResponse(path, media_type=next(iter(_FILE)), filename=f"{id}.safetensors")
 
     @api.get("/read-token")

@@ -19,6 +19,9 @@ class WebListener:
 
     def __init__(self, address: str, access: Access, build: Callable[[], "FastAPI"]) -> None:
         self._socket = access.listen(address)
+        # Connections inherit this. asyncio sets it only on sockets that it made, and without it a
+        # body waits 40 ms for its headers to be acknowledged.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         self._closing, self._closer = socket.socketpair()
         self._starting = threading.Lock()
         self._server: uvicorn.Server | None = None

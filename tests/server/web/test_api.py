@@ -1,8 +1,10 @@
 """The REST API, the metrics, and who may read them."""
 
 import json
+import socket
 
 import httpx
+import psutil
 import pytest
 import schemathesis
 from hypothesis import HealthCheck, given, settings
@@ -45,7 +47,11 @@ def test_rest_tells_what_the_sdk_does_and_still_does_after_a_restart(rig, http, 
     for route, record in told.items():
         assert http.get(f"/api/v1/runs/{run.id}{route}").json() == json.loads(to_json(record))
     assert len(told["/rounds"]) == toy.ROUNDS
-    assert http.get(f"/api/v1/runs/{run.id}/model").content == (tmp_path / "model").read_bytes()
+    route, model = f"/api/v1/runs/{run.id}/model", (tmp_path / "model").read_bytes()
+    assert http.get(route).content == model
+    assert http.get(route, headers={"Range": "bytes=100-"}).content == model[100:]
+    (rig.store.folder(run.id) / "model.safetensors").unlink()
+    assert http.get(route).status_code == 409
 
 
 def test_a_run_with_no_model_says_why(rig, http):
@@ -107,6 +113,17 @@ def test_no_other_site_may_read_frame_or_script_a_page(http):
             assert "default-src 'none'" in policy and "frame-ancestors 'none'" in policy
             assert "unsafe" not in policy and answer.headers["x-content-type-options"] == "nosniff"
     assert http.get("/", headers={"Host": "other.example"}).status_code == 400
+
+
+def test_answers_are_not_held_back_by_nagles_algorithm(http):
+    http.get("/healthz")
+    (accepted,) = (
+        connection
+        for connection in psutil.Process().net_connections("tcp")
+        if connection.laddr.port == http.base_url.port and connection.raddr
+    )
+    with socket.fromfd(accepted.fd, accepted.family, accepted.type) as copy:
+        assert copy.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)
 
 
 def test_schemathesis_finds_no_error_or_mismatch(rig, http, monkeypatch):

@@ -1,0 +1,133 @@
+"""The live page and the report, in a real browser."""
+
+import re
+import subprocess
+
+import numpy as np
+from playwright.sync_api import expect
+
+from manyclass import Model
+from manyclass_core.status import RunStatus, from_json
+from manyclass_server.web.link import read_token
+from tests.rig import toy
+from tests.rig.rig import TOKEN, until
+from tests.server.web.long_run import SPIKE, record_long_run
+
+HOSTILE = "<script>alert(1)</script><!--<script> $head <img src=x onerror=alert(2)>"
+
+expect.set_options(timeout=60_000)
+
+
+def plotted(page, chart, trace=0):
+    """The x and y values of one of a chart's curves, once it is drawn."""
+    page.wait_for_selector(f"#{chart} .trace", state="attached")
+    return page.locator(f"#{chart}").evaluate(f"c => [c.data[{trace}].x, c.data[{trace}].y]")
+
+
+def test_a_run_is_watched_from_waiting_to_its_end(rig, page):
+    server = rig.server()
+    client, requested = rig.client(), []
+    page.on("request", lambda request: requested.append(request.url))
+    page.goto(client.link())
+    expect(page.locator("#empty")).to_contain_text("No runs yet")
+    assert page.url == f"{rig.url}/"
+
+    run = toy.train(client, first_move=toy.begin_endless, name=HOSTILE)
+    expect(page.locator("#notices")).to_contain_text("Waiting for a worker to join")
+    expect(page.locator("#heading h1")).to_have_text(HOSTILE)
+
+    rig.worker("<b>stays</b>")
+    doomed = rig.worker_process("doomed")
+    seen = len(plotted(page, "loss")[0])
+    until(lambda: len(plotted(page, "loss")[0]) > seen)
+    expect(page.locator("#workers tr", has_text="doomed")).to_contain_text(re.compile("work|idle"))
+    until(lambda: "doomed" in run.rounds()[-1].workers)
+    doomed.kill()
+    expect(page.locator("#notices")).to_contain_text("Worker doomed was lost")
+    expect(page.locator("#workers tr", has_text="doomed")).to_contain_text("lost")
+    expect(page.locator("#workers tr", has_text="<b>stays</b>")).to_contain_text("0–2")
+
+    queued = toy.train(client)
+    page.click(f"#runs a[href$='{queued.id}']")
+    expect(page.locator("#notices")).to_contain_text("Queued behind 1 other run")
+    run.cancel()
+    expect(page.locator("#heading .badge")).to_have_text("succeeded")
+    rounds = queued.rounds()
+    assert plotted(page, "loss") == [[r.round for r in rounds], [r.train_loss for r in rounds]]
+    assert plotted(page, "schedule") == [[1, 2, 3, 4], [4, 5, 6, 7]]
+    with page.expect_download() as download:
+        page.click("#download")
+    assert np.array_equal(Model.load(download.value.path()).weights, toy.undisturbed(3))
+
+    queued.delete()
+    expect(page.locator("#empty")).to_contain_text("No such run")
+    page.click("#runs a")
+    expect(page.locator("#notices")).to_contain_text("The best model so far was kept")
+
+    server.close()
+    expect(page.locator("#offline")).to_contain_text("The server is not answering")
+    rig.server(http=rig.url.removeprefix("http://"))
+    expect(page.locator("#connection")).to_contain_text("Live")
+    assert plotted(page, "loss")[0] == [record.round for record in run.rounds()]
+    assert all(url.startswith(rig.url) and "token=" not in url for url in requested)
+
+
+def test_signing_in_by_hand_keeps_only_the_read_token(rig, page):
+    rig.server()
+    page.route("**/plotly.js", lambda route: route.abort())  # It is slow, and not needed here.
+    page.goto(f"{rig.url}/#token=stale")
+    expect(page.locator("#refusal")).to_contain_text("does not accept")
+    for token, outcome in ("wrong", "not this server's token"), (TOKEN, "No runs yet"):
+        page.fill("#token", token)
+        page.press("#token", "Enter")
+        expect(page.get_by_text(outcome)).to_be_visible()
+    assert page.evaluate("Object.values(localStorage)") == [read_token(TOKEN)]
+    page.reload()
+    page.click("#sign-out")
+    expect(page.locator("#sign-in")).to_be_visible()
+    assert page.evaluate("localStorage.length") == 0
+
+
+def test_a_long_run_is_drawn_whole_with_its_spike_and_fits_a_phone(rig, page):
+    rig.server()
+    record_long_run(rig.store, 2100)
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.goto(rig.client().link())
+    rounds, losses = plotted(page, "loss")
+    assert (rounds[0], rounds[-1], max(losses)) == (1, 2100, SPIKE) and len(rounds) <= 1002
+    assert plotted(page, "top1")[0] == [1, *range(10, 2101, 10)]
+    expect(page.locator("#workers tbody td")).to_have_text(
+        ["worker-0", "0", "6,000", "5 min 50 s", "3 min 53 s", "1 min 57 s", ""]
+    )
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+
+
+def test_an_embedded_run_prints_its_link_and_leaves_a_report(rig, page, tmp_path):
+    data, report = tmp_path / "rows.npz", tmp_path / "report.html"
+    np.savez(data, X=toy.ROWS.features, y=toy.ROWS.labels.codes.values % 20)
+    flags = "--out", tmp_path / "model", "--report", report, "--name", HOSTILE, "--json"
+    training = rig.process("train", data, *flags, stderr=subprocess.PIPE)
+    said = training.communicate()
+    assert training.returncode == 0, said
+    run = from_json(RunStatus, said[0])
+    assert re.search(rf"Dashboard: http://127.0.0.1:\d+/#run={run.id}&token=\w+", said[1])
+
+    page.context.set_offline(True)
+    page.goto(report.as_uri())
+    expect(page.locator("#heading h1")).to_have_text(HOSTILE)
+    kept = next(milestone.score for milestone in run.milestones if milestone.name == run.kept)
+    expect(page.locator(".figure").nth(1)).to_have_text(f"{kept.log_loss:.3f}")
+    assert kept.log_loss in plotted(page, "loss", 1)[1]
+    expect(page.locator("#traffic dd").nth(2)).to_have_text(str(run.communication.pushes))
+    assert re.search(r"token=(\w+)", said[1])[1] not in report.read_text()
+
+
+def test_traffic_is_compared_with_averaging_at_every_step(rig, page, tmp_path):
+    rig.server()
+    record_long_run(rig.store, 100, workers=2, model_bytes=5_000_000)
+    rig.client().run("long").report(tmp_path / "report.html")
+    page.goto((tmp_path / "report.html").as_uri())
+    # 2 × 100 MiB moved, against 2 × 2 shards × 2,000 steps × 5 MB.
+    expect(page.locator(".amount b")).to_have_text(["210 MB", "40 GB"])
+    expect(page.locator(".amount .tag")).to_have_text(["measured", "computed"])
+    expect(page.locator("#figures")).to_contain_text("191× less")
