@@ -1,0 +1,155 @@
+"""The glyph network of examples/, against the full softmax and DistributedDataParallel.
+
+    python examples/glyph_images.py glyphs.npz
+    python -m benchmarks.torch_example glyphs.npz [--only alone workers ddp] [--device cuda]
+
+`alone` is a plain training loop under each head. `workers` joins a run with one process and with
+two, which share the threads. `ddp` trains the same projected network in two processes over gloo.
+Every line has the same backbone, batches and optimiser; each learning rate is the best on the
+validation rows. Accuracy is on unseen fonts, and seconds leave out imports and testing.
+"""
+
+import argparse
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from statistics import mean
+
+import psutil
+import torch
+from torch import distributed, nn
+
+from benchmarks.torch_head import FullSoftmax
+from examples.glyph_network import (
+    CLASSES,
+    FEATURES,
+    LEARNING_RATE,
+    PASSES,
+    Network,
+    accuracy,
+    features_of,
+    loader,
+    read,
+)
+from manyclass import Client, LocalCluster
+from manyclass.torch import ProjectedSoftmax, join
+
+FULL_LEARNING_RATE = 2e-3
+
+
+def prepare(flags, seed, head, rate, shard=0, shards=1):
+    torch.set_num_threads(max(1, flags.threads // shards))
+    torch.manual_seed(2 * seed + shard)
+    network = Network(head(FEATURES, CLASSES)).to(flags.device)
+    train, valid, test = read(flags.images)
+    optimizer = torch.optim.AdamW(network.parameters(), rate, fused=True)
+    return network, optimizer, loader(train, shard, shards, training=True), (train, valid, test)
+
+
+def descend(flags, module, optimizer, batches):
+    """The usual loop, with a learning rate that falls evenly to zero. Returns its seconds."""
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, flags.passes * len(batches))
+    started = time.perf_counter()
+    for _ in range(flags.passes):
+        for images, labels in batches:
+            optimizer.zero_grad()
+            loss = module(images.to(flags.device), labels.to(flags.device))
+            loss.backward()
+            optimizer.step()
+            schedule.step()
+    loss.item()  # which waits for the device
+    return time.perf_counter() - started
+
+
+def scores(network, rows):
+    train, _, test = rows
+    found = {"top1": accuracy(network.eval(), network.head.logits, test)}
+    if isinstance(network.head, ProjectedSoftmax):
+        linear = network.head.recover(features_of(network, loader(train)))
+        found["recovered"] = accuracy(network, linear, test)
+    return found
+
+
+def alone(head, rate, flags, seed):
+    network, optimizer, batches, rows = prepare(flags, seed, head, rate)
+    return {"seconds": descend(flags, network, optimizer, batches)} | scores(network, rows)
+
+
+def worker(flags, seed, endpoint, shards, shard):
+    share = {"shard": shard, "shards": shards}
+    network, optimizer, batches, rows = prepare(
+        flags, seed, ProjectedSoftmax, LEARNING_RATE, **share
+    )
+    options = {"name": "glyphs", "passes": flags.passes, "valid": loader(rows[1], **share)}
+    with Client(*endpoint) as client:
+        run = join(network, optimizer, batches, client=client, **share, **options)
+    moved = run.communication.bytes_down + run.communication.bytes_up
+    return {"seconds": run.seconds, "bytes": moved} | ({} if shard else scores(network, rows))
+
+
+def workers(shards, flags, seed):
+    with LocalCluster(workers=1) as cluster:  # whose own worker stays idle
+        endpoint = cluster.address, cluster.token
+        return in_processes(partial(worker, flags, seed, endpoint, shards), shards)[0]
+
+
+def ddp_rank(flags, seed, folder, rank):
+    distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
+    head = partial(ProjectedSoftmax, sparse=False)
+    network, optimizer, batches, rows = prepare(flags, seed, head, LEARNING_RATE, rank, 2)
+    before = psutil.Process().io_counters().write_chars  # which counts what sockets are given
+    seconds = descend(flags, nn.parallel.DistributedDataParallel(network), optimizer, batches)
+    sent = psutil.Process().io_counters().write_chars - before
+    distributed.destroy_process_group()
+    return {"seconds": seconds, "bytes": sent} | ({} if rank else scores(network, rows))
+
+
+def ddp(flags, seed):
+    with tempfile.TemporaryDirectory() as folder:
+        first, second = in_processes(partial(ddp_rank, flags, seed, folder), 2)
+    return first | {"bytes": first["bytes"] + second["bytes"]}
+
+
+def in_processes(function, number):
+    with ProcessPoolExecutor(number, get_context("spawn")) as pool:
+        return list(pool.map(function, range(number)))
+
+
+LINES = {
+    "alone": {
+        "nn.Linear and cross-entropy": partial(alone, FullSoftmax, FULL_LEARNING_RATE),
+        "ProjectedSoftmax": partial(alone, ProjectedSoftmax, LEARNING_RATE),
+    },
+    "workers": {"One worker": partial(workers, 1), "Two workers": partial(workers, 2)},
+    "ddp": {"DistributedDataParallel": ddp},
+}
+COLUMNS = {"top1": (100, ".2f"), "recovered": (100, ".2f"), "seconds": (1, ".1f")}
+COLUMNS |= {"bytes": (1e-9, ".2f")}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
+    parser.add_argument("images")
+    parser.add_argument("--only", nargs="+", choices=LINES, default=LINES)
+    parser.add_argument("--passes", type=int, default=PASSES)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--threads", type=int, default=torch.get_num_threads())
+    parser.add_argument("--device", default="cpu")
+    flags = parser.parse_args()
+    print(f"| {flags.passes} passes | Top-1 % | Recovered % | Seconds | Moved, GB | Each seed |")
+    print("| --- | --: | --: | --: | --: | --- |")
+    for group in flags.only:
+        for name, measure in LINES[group].items():
+            runs = [measure(flags, seed) for seed in range(flags.seeds)]
+            cells = [
+                format(unit * mean(run[key] for run in runs), form) if key in runs[0] else ""
+                for key, (unit, form) in COLUMNS.items()
+            ]
+            each = ", ".join(f"{100 * run['top1']:.2f}" for run in runs)
+            print("|", " | ".join([name, *cells, each]), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""Train a PyTorch network under the projected softmax. Needs `pip install manyclass[torch]`."""
+
+from manyclass.torch.head import ProjectedSoftmax
+from manyclass.torch.joining import join
+from manyclass.torch.models import as_model, load
+
+__all__ = ["ProjectedSoftmax", "as_model", "join", "load"]

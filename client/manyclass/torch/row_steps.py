@@ -1,0 +1,121 @@
+"""Lets any element-wise optimiser step only those rows of a table that a batch has scored.
+
+Most optimisers refuse a sparse gradient, or make it dense. So for the length of a step the
+optimiser is handed an excerpt in the table's place: the scored rows, with their gradient and their
+rows of its state. Afterwards they are written back. The module itself is never without its table,
+even if the step is interrupted.
+"""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.optim import LBFGS, Optimizer, SparseAdam
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
+from torch.utils.weak import WeakIdKeyDictionary
+
+
+@dataclass(frozen=True, eq=False)
+class _Excerpt:
+    table: Tensor
+    rows: Tensor
+    parameters: list[Tensor]  # of the optimiser's group
+    place: int
+
+
+_tables = WeakIdKeyDictionary()
+_excerpts: WeakKeyDictionary[Optimizer, list[_Excerpt]] = WeakKeyDictionary()
+
+
+def step_by_rows(*tables: Tensor) -> None:
+    """Mark these parameters. Optimisers treat all others as they always have."""
+    _hook_optimisers()
+    _tables.update(dict.fromkeys(tables))
+
+
+def take_rows(table: Tensor, rows: Tensor) -> Tensor:
+    """table[rows], for increasing rows, with a sparse gradient that any optimiser will take."""
+    step_by_rows(table)
+    taken: Tensor = _TakeRows.apply(table, rows)  # type: ignore[no-untyped-call]
+    return taken
+
+
+class _TakeRows(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
+        context.shape = table.shape
+        context.save_for_backward(rows)
+        return table.index_select(0, rows)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        parts = context.saved_tensors[0][None], gradient.contiguous(), context.shape
+        return torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=False), None
+
+
+@cache
+def _hook_optimisers() -> None:
+    register_optimizer_step_pre_hook(_before_step)
+    register_optimizer_step_post_hook(_write_back)
+
+
+def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+    _write_back(optimizer)  # left by a step that raised
+    if isinstance(optimizer, SparseAdam | LBFGS):  # which take sparse gradients as they are
+        return None
+    places = [
+        (group["params"], place)
+        for group in optimizer.param_groups
+        for place, parameter in enumerate(group["params"])
+        if parameter in _tables
+    ]
+    if places and (closure := args[1] if len(args) > 1 else kwargs.get("closure")):
+        # The gradient must exist before its rows can be picked.
+        with torch.enable_grad():
+            loss = closure()
+        args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
+    for parameters, place in places:
+        _excerpt(optimizer, parameters, place)
+    return args, kwargs
+
+
+def _excerpt(optimizer: Optimizer, parameters: list[Tensor], place: int) -> None:
+    table = parameters[place]
+    if table.grad is None or not table.grad.is_sparse:
+        return
+    gradient = table.grad.coalesce()
+    rows = gradient.indices()[0]
+    excerpt = torch.nn.Parameter(table.detach().index_select(0, rows))
+    excerpt.grad = gradient.values()
+    optimizer.state[excerpt] = {
+        name: value.index_select(0, rows) if _is_shaped_like(table, value) else value
+        for name, value in optimizer.state[table].items()
+    }
+    _excerpts.setdefault(optimizer, []).append(_Excerpt(table, rows, parameters, place))
+    parameters[place] = excerpt
+
+
+@torch.no_grad()
+def _write_back(optimizer: Optimizer, *_: object) -> None:
+    for taken in _excerpts.pop(optimizer, []):
+        excerpt, table = taken.parameters[taken.place], taken.table
+        taken.parameters[taken.place] = table
+        table.index_copy_(0, taken.rows, excerpt)
+        state = optimizer.state[table]
+        for name, value in optimizer.state.pop(excerpt).items():
+            if not _is_shaped_like(excerpt, value):
+                state[name] = value
+                continue
+            if state.get(name) is None:
+                state[name] = value.new_zeros(table.shape)
+            state[name].index_copy_(0, taken.rows, value)
+
+
+def _is_shaped_like(tensor: Tensor, value: object) -> bool:
+    return isinstance(value, Tensor) and value.shape == tensor.shape

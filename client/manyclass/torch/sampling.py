@@ -1,0 +1,52 @@
+"""The classes that a batch is scored against, by core's rule and the labels seen so far."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from manyclass_core.learning.softmax import ClassSampler
+
+# The chances take a pass over all classes, so they are renewed only as the labels seen grow.
+_RENEWAL = 1.25
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    classes: Tensor  # increasing
+    targets: Tensor  # each row's label, as a position in `classes`
+    log_chances: Tensor
+
+    def logits(self, vectors: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        """From these classes' rows of the tables.
+
+        Every class but a row's own label stands in for those left out, by 1 / its chance.
+        """
+        logits = F.linear(vectors, weight, bias - self.log_chances.to(bias.dtype))
+        own = self.log_chances[self.targets].to(logits.dtype)
+        return logits.scatter_add_(1, self.targets[:, None], own[:, None])
+
+
+class Sampler:
+    def __init__(self, classes: int) -> None:
+        self._own_counts = np.zeros(classes)
+        self._seen = 0
+        self._renew_at = 0.0
+        self._rule: ClassSampler
+
+    def draw(self, labels: Tensor, counts: Tensor, draws: int) -> Sample:
+        """`counts` are those of every worker's labels. PyTorch's seed decides the draw."""
+        own = labels.cpu().numpy()
+        if self._seen >= self._renew_at:
+            # The ones give a class that has not been seen yet its chance.
+            everyone = counts.cpu().numpy() + 1
+            self._rule = ClassSampler(everyone, self._own_counts + 1, draws, len(own))
+            self._renew_at = _RENEWAL * self._seen + len(counts) / 8
+        np.add.at(self._own_counts, own, 1.0)
+        self._seen += len(own)
+        random = np.random.default_rng(int(torch.randint(1 << 62, (), device="cpu")))
+        drawn = self._rule.candidates(own, random)
+        parts = drawn.classes, drawn.targets, drawn.log_chances
+        return Sample(*(torch.from_numpy(part).to(labels.device) for part in parts))

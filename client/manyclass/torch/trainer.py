@@ -1,0 +1,198 @@
+"""The worker halves of core's network plan, done with the user's module, optimiser and loader."""
+
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import count, islice
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from manyclass.torch import exact
+from manyclass.torch.head import ProjectedSoftmax
+from manyclass.torch.shared import as_array, assign, head_of, shapes_of, shared_tensors
+from manyclass_core.engine.merge import change
+from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.engine.work import Work
+from manyclass_core.errors import InputError, TrainingError
+from manyclass_core.learning.network import plan
+from manyclass_core.learning.network.layout import Description
+from manyclass_core.learning.stages import loss_part
+
+
+@dataclass(eq=False)
+class Trainer:
+    """The optimiser's state stays here, and starts afresh if the script does."""
+
+    module: nn.Module
+    optimizer: Optimizer
+    loader: Any  # has a length, and can be gone through again and again
+    valid: Iterable[Any]
+    loss: Callable[[Any], Tensor]
+    passes: float
+    proximal: float
+    _batches: Iterator[Any] | None = field(default=None, init=False)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.valid, Iterator):
+            raise InputError("valid is gone through more than once, so it cannot be an iterator")
+        self._tensors = shared_tensors(self.module)
+        self._step_sizes = [float(group["lr"]) for group in self.optimizer.param_groups]
+        rows, batch = _rows_and_batch(self.loader)
+        self.description = Description(
+            shapes=shapes_of(self._tensors),
+            buffers=[n for n, t in self._tensors.items() if not isinstance(t, nn.Parameter)],
+            rows=rows,
+            batch=batch,
+            step_size=max(self._step_sizes),
+            passes=self.passes,
+            proximal=self.proximal,
+        )
+
+    def difference(self, work: Work) -> str | None:
+        """From the run that the work belongs to."""
+        run = work.arrays.get("description")
+        return None if run is None else self.description.difference(Description.from_array(run))
+
+    def perform(self, task: Task, work: Work) -> Update:
+        halves: dict[str, Callable[..., Update]] = {
+            plan.DESCRIBE: lambda work: {"description": Part(self.description.to_array())},
+            plan.OFFER: self._offer,
+            plan.STEPS: self._take_steps,
+            plan.SCORE: self._score,
+        }
+        return halves[task.kind](work, **task.arguments)
+
+    def _offer(self, work: Work) -> Update:
+        offered = {} if work.shard.index else self._tensors
+        return {name: Part(as_array(tensor)) for name, tensor in offered.items()}
+
+    def _take_steps(self, work: Work, step_size: float, batch: int, span: list[float]) -> Update:
+        assign(self._tensors, work.arrays)
+        self.module.train()
+        pull_back = self._proximal_term(work)
+        start, stop = (round(passes * len(self.loader)) for passes in span)
+        self._batches = self._batches or _endless(self.loader, int(span[0]))
+        losses = []
+        with self._at_step_size(step_size):
+            for rows in islice(self._batches, stop - start):
+                self.optimizer.zero_grad()
+                loss = self.loss(rows)
+                loss.backward()
+                pull_back()
+                self.optimizer.step()
+                losses.append(loss.detach())
+                work.tick(self.description.batch)
+        total = float(torch.stack(losses).float().sum()) if losses else 0.0
+        if not math.isfinite(total):
+            raise TrainingError(f"the loss is {total} at a learning rate of {step_size:g}")
+        rows = self.description.batch
+        return self._changes(work) | {"loss": loss_part(total * rows, len(losses) * rows)}
+
+    @torch.no_grad()
+    def _score(self, work: Work) -> Update:
+        assign(self._tensors, work.arrays)
+        self.module.eval()
+        totals = np.zeros(3)
+
+        def tally(head: ProjectedSoftmax, args: Any, kwargs: Any) -> None:
+            given = dict(zip("xy", args, strict=False)) | kwargs
+            rows, labels = head.labelled(given["x"], given["y"])
+            losses, hits = exact.score(head.project(rows), head.weight, head.bias, labels)
+            totals[:] += len(rows), int(hits.sum()), float(losses.sum())
+            work.tick(0)
+
+        with head_of(self.module).register_forward_pre_hook(tally, with_kwargs=True):
+            for rows in self.valid:
+                self.loss(rows)
+        return {"totals": Part(totals)}
+
+    def _changes(self, work: Work) -> dict[str, Part]:
+        changes = {}
+        for name, tensor in self._tensors.items():
+            after, before = as_array(tensor), work.arrays[name]
+            rows = np.flatnonzero((after != before).reshape(len(after), -1).any(axis=1))
+            if len(rows):
+                changes[name] = change(after, before, rows, exact=name in self.description.buffers)
+        return changes
+
+    def _proximal_term(self, work: Work) -> Callable[[], None]:
+        """Adds the gradient of ‖z − anchor‖² / 2γ, on the rows that have a gradient."""
+        anchors = {
+            tensor: torch.tensor(anchor).view(tensor.shape).to(tensor)
+            for name, tensor in self._tensors.items()
+            if (anchor := work.arrays.get(f"anchor.{name}")) is not None
+        }
+
+        @torch.no_grad()
+        def pull_back() -> None:
+            for tensor, anchor in anchors.items():
+                if tensor.grad is not None and tensor.grad.is_sparse:
+                    tensor.grad = gradient = tensor.grad.coalesce()
+                    rows = gradient.indices()[0]
+                    gradient.values().add_(tensor[rows] - anchor[rows], alpha=self.proximal)
+                elif tensor.grad is not None:
+                    tensor.grad.add_(tensor - anchor, alpha=self.proximal)
+
+        return pull_back
+
+    @contextmanager
+    def _at_step_size(self, step_size: float) -> Iterator[None]:
+        """The groups keep their proportions, and get their own rates back afterwards."""
+
+        def scale(factor: float) -> None:
+            for group, own in zip(self.optimizer.param_groups, self._step_sizes, strict=True):
+                group["lr"] = factor * own
+
+        scale(step_size / self.description.step_size)
+        try:
+            yield
+        finally:
+            scale(1)
+
+
+def call_on_batch(module: nn.Module, batch: Any) -> Tensor:
+    """The loss of a module that takes a batch's members as its arguments."""
+    device = head_of(module).weight.device
+
+    def moved(member: Any) -> Any:
+        return member.to(device) if isinstance(member, Tensor) else member
+
+    if isinstance(batch, Mapping):
+        loss = module(**{name: moved(member) for name, member in batch.items()})
+    else:
+        loss = module(*map(moved, batch))
+    if not isinstance(loss, Tensor) or loss.ndim:
+        raise InputError("module(*batch) must return the loss; if it does not, give `loss`")
+    return loss
+
+
+def _endless(loader: Any, first_pass: int) -> Iterator[Any]:
+    for number in count(first_pass):
+        if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
+            sampler.set_epoch(number)  # type: ignore[union-attr]
+        batches = iter(loader)
+        try:
+            yield next(batches)
+        except StopIteration:
+            raise InputError("the loader gave no batch in its second pass") from None
+        yield from batches
+
+
+def _rows_and_batch(loader: Any) -> tuple[int, int]:
+    """To within a batch. They weigh the shard and count its work."""
+    try:
+        batches = len(loader)
+    except TypeError:
+        raise InputError("the loader must have a length, since work is counted in passes") from None
+    if not batches:
+        return 0, 1
+    if not (batch := getattr(loader, "batch_size", None)):
+        first = next(iter(loader))
+        members = first.values() if isinstance(first, Mapping) else first
+        batch = next((len(member) for member in members if isinstance(member, Tensor)), 1)
+    return batches * batch, batch

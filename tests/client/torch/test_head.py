@@ -1,0 +1,123 @@
+# ruff: noqa: E402
+import copy
+
+import pytest
+
+torch = pytest.importorskip("torch", reason="the torch extra is not installed")
+
+from torch.nn import functional as F
+
+from manyclass import InputError
+from manyclass.torch import ProjectedSoftmax
+
+
+def batch(device="cpu", rows=32, width=24, classes=500):
+    x = torch.randn(rows, width, device=device, requires_grad=True)
+    return x, torch.randint(classes, (rows,), device=device)
+
+
+@pytest.mark.parametrize("reduction", ["mean", "sum", "none"])
+@pytest.mark.parametrize("training", [True, False])
+def test_without_projection_or_sampling_it_is_cross_entropy(device, reduction, training):
+    linear = torch.nn.Linear(24, 20_001, device=device)
+    head = ProjectedSoftmax(24, 20_001, width=None, draws=None, device=device).train(training)
+    head.load_state_dict(linear.state_dict(), strict=False)
+    x, y = batch(device, classes=20_001)
+    y[:3] = torch.tensor([-100, 0, 20_000])
+    ours, theirs = head(x, y, reduction), F.cross_entropy(linear(x), y, reduction=reduction)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(
+        torch.autograd.grad(ours.sum(), [x, head.weight, head.bias]),
+        torch.autograd.grad(theirs.sum(), [x, linear.weight, linear.bias]),
+    )
+
+
+def test_on_average_the_sampled_gradient_is_the_full_one_though_labels_are_skewed(device):
+    head = ProjectedSoftmax(24, 400, width=8, draws=60, device=device)
+    shares = 1 / torch.arange(1.0, 401, device=device)
+    x, _ = batch(device)
+    sampled = full = 0
+    for step in range(500):
+        y = torch.multinomial(shares, len(x), replacement=True)
+        loss = head(x, y)
+        if step >= 100:
+            sampled += torch.autograd.grad(loss, head.bias)[0].to_dense()
+            full += torch.autograd.grad(F.cross_entropy(head.logits(x), y), head.bias)[0]
+    # Uncorrected, the frequent classes would take far more than their share of the softmax.
+    torch.testing.assert_close(
+        sampled.view(8, 50).sum(1) / 400, full.view(8, 50).sum(1) / 400, atol=0.02, rtol=0
+    )
+
+
+def test_only_the_scored_classes_have_a_gradient_and_dense_ones_are_the_same(device):
+    head = ProjectedSoftmax(24, 500, width=8, draws=20, device=device)
+    dense = copy.deepcopy(head)
+    dense.sparse = False
+    x, y = batch(device)
+    for each in (head, dense):
+        torch.manual_seed(1)
+        each(x, y).backward()
+    rows = set(head.weight.grad.coalesce().indices()[0].tolist())
+    assert set(y.tolist()) <= rows and 20 <= len(rows) <= 20 + len(y)
+    torch.testing.assert_close(head.weight.grad.to_dense(), dense.weight.grad)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+def test_it_learns_under_autocast(device, dtype):
+    head = ProjectedSoftmax(24, 500, width=16, draws=50, device=device)
+    optimizer = torch.optim.AdamW(head.parameters(), 0.05, fused=True)
+    scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
+    x, y = batch(device)
+    for _ in range(30):
+        optimizer.zero_grad()
+        with torch.autocast(device, dtype):
+            loss = head(x, y)
+        scaler.scale(loss).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    with torch.autocast(device, dtype):
+        assert loss.dtype == torch.float32 and head.eval()(x, y) < 0.1
+        assert (head.top_k(x, 1)[0][:, 0] == y).all()
+
+
+def test_top_k_is_the_softmax_over_every_class_for_sequences_too(device):
+    head = ProjectedSoftmax(24, 40_003, width=8, device=device)
+    x = 10 * torch.randn(3, 7, 24, device=device)
+    classes, probabilities = head.top_k(x, 4)
+    expected = head.logits(x).softmax(-1).topk(4)
+    assert torch.equal(classes, expected.indices)
+    torch.testing.assert_close(probabilities, expected.values, rtol=1e-4, atol=0)
+    assert head(x, classes[..., 0], "none").shape == (3, 7)
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_a_batch_of_padding_alone_sums_to_nothing(training):
+    head = ProjectedSoftmax(24, 500, width=8, draws=20).train(training)
+    x, y = batch()
+    loss = head(x, torch.full_like(y, -100), "sum")
+    loss.backward()
+    assert loss == 0 and not x.grad.any()
+
+
+def test_a_saved_head_comes_back_with_its_counts():
+    head, fresh = (ProjectedSoftmax(24, 500, width=8, draws=20) for _ in range(2))
+    x, y = batch()
+    head(x, y)
+    fresh.load_state_dict(head.state_dict())
+    assert torch.equal(fresh.counts, torch.bincount(y, minlength=500))
+    assert fresh.eval()(x, y) == head.eval()(x, y)
+
+
+@pytest.mark.parametrize(
+    ("x", "y", "message"),
+    [
+        (torch.ones(2, 24), torch.tensor([1, 500]), "label 500 is not from 0 to 499"),
+        (torch.ones(2, 24), torch.tensor([-1, 5]), "label -1 "),
+        (torch.ones(2, 24), torch.ones(2), "whole labels"),
+        (torch.ones(2, 24), torch.tensor([[1], [2]]), r"of shape \(2,\)"),
+        (torch.ones(2, 23), torch.tensor([1, 2]), "takes 24 features"),
+    ],
+)
+def test_a_bad_batch_is_refused_by_its_cause(x, y, message):
+    with pytest.raises(InputError, match=message):
+        ProjectedSoftmax(24, 500)(x, y)
