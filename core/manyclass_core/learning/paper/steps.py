@@ -27,8 +27,8 @@ class _Iterate:
     ) -> None:
         self._name, self._start = name, work.arrays[name]
         self.values, self._sums = self._start.copy(), np.zeros_like(self._start)
-        arrays = self.values, self._sums, work.arrays[f"anchor.{name}"]
-        self._matrices = tuple(array.reshape(len(array), -1) for array in arrays)
+        anchor, rows = work.arrays[f"anchor.{name}"], (len(self.values), -1)
+        self._matrices = self.values.reshape(rows), self._sums.reshape(rows), anchor.reshape(rows)
         self._taken = np.zeros(len(self.values), np.int64)
         # Left alone, a class nears `rest` × anchor, and k steps leave `kept[k]` of the way.
         kept = (1 - step_size * (pull + penalty)) ** np.arange(steps + 1)
