@@ -140,7 +140,9 @@ class Vocabulary:
         known = usage.keys, columns, usage.rows.astype(np.float32)
         weights = 1 + np.log((1 + rows) / (1 + usage.rows), dtype=np.float32)
         if not usage.moments.shape[1]:
-            return cls(*known, weights * emphasis(usage.keys), usage.moments)
+            # Boilerplate has so many features that even the least IDF would drown the rest.
+            weights *= emphasis(usage.keys) * np.maximum(1 - usage.rows / rows, 0.02)
+            return cls(*known, weights, usage.moments)
         means, squares = usage.moments.T / usage.rows
         # Centring would fill the zeros of any feature that has some.
         centres = np.where((usage.rows >= rows) & (squares - means**2 > 1e-13 * squares), means, 0)

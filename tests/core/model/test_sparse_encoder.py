@@ -1,0 +1,49 @@
+import numpy as np
+import pytest
+
+from manyclass_core.data.objects import as_rows
+from manyclass_core.errors import InputError
+from manyclass_core.model.model import Model
+from tests.core.learning.fitting import fit
+from tests.core.learning.sparse.corpus import baskets, topics
+
+
+@pytest.fixture(scope="module", params=[topics, baskets])
+def trained(request):
+    X, y = request.param(200, 10)
+    model = fit(X, y).best
+    assert model.encoder.term is not None
+    return model, as_rows(X).features
+
+
+def test_a_saved_model_gives_the_same_logits(trained, tmp_path):
+    model, features = trained
+    model.save(tmp_path / "model")
+    assert np.array_equal(Model.load(tmp_path / "model").logits(features), model.logits(features))
+
+
+def test_a_rows_logits_do_not_depend_on_its_neighbours(trained):
+    model, features = trained
+    assert np.allclose(model.logits(features[7:8]), model.logits(features)[7:8], atol=1e-5)
+    assert model.logits(features[:0]).shape == (0, 10)
+
+
+def test_removing_classes_leaves_the_logits_of_the_others(trained):
+    model, features = trained
+    fewer = model.remove_classes([0, 4])
+    assert np.allclose(
+        fewer.logits(features), np.delete(model.logits(features), [0, 4], 1), atol=1e-5
+    )
+
+
+def test_rows_of_another_kind_are_refused(trained):
+    model, _ = trained
+    with pytest.raises(InputError, match=f"takes {model.kind} rows, but these are dense"):
+        model.logits(np.zeros((1, 3)))
+
+
+def test_a_sparse_term_that_points_past_the_classes_is_refused(trained):
+    arrays = trained[0].to_arrays()
+    arrays["encoder.term.classes"] = arrays["encoder.term.classes"] + 10
+    with pytest.raises(ValueError, match="must be < 10"):
+        Model.from_arrays(arrays)
