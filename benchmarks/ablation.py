@@ -33,15 +33,15 @@ class Row:
 
 
 def rows() -> list[Row]:
-    paper = replace(PAPER, step_size=2)
-    recovering = replace(paper, keep="recovered", penalty=0.01)
+    paper = replace(PAPER, step_size=1)
+    recovering = replace(paper, keep="recovered", step_size=0.25, penalty=0.08)
     ladder = [
         Row("Unprojected full softmax", replace(paper, projected_width=768)),
         Row("Paper, projected", paper),
         Row("Paper, recovered", recovering, RECOVERED, "penalty"),
     ]
     for name, step_size, change in (
-        ("+ class sampling", 2, {"class_sampling": True}),
+        ("+ class sampling", 1, {"class_sampling": True}),
         ("+ fitted projection", 4, {"projection": "fitted"}),
         ("+ agreement merge", 2, {"merge": "agreement"}),
         ("+ last iterate", 2, {"averaged_iterate": False}),
