@@ -1,9 +1,10 @@
 """What a user may choose about a run. None of it needs choosing."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
-from typing import Literal, NoReturn
+from typing import Any, Literal, NoReturn, Self
 
 from manyclass_core.errors import InputError
 
@@ -27,7 +28,7 @@ _COUNTS = {
     "fixed_local_steps": 10**6,
     "batch": 2**16,
 }
-_POSITIVE = ("time_limit", "step_size", "penalty", "smoothness", "pl_constant")
+_POSITIVE = ("time_limit", "link_speed", "step_size", "penalty", "smoothness", "pl_constant")
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,7 @@ class Settings:
     seed: int = 0
     time_limit: float | None = None
     class_weight: Literal["balanced"] | None = None
+    link_speed: float | None = None  # Mbit/s at the server; a slow link gets fewer, longer rounds
 
     # For experiments on dense rows, under either method.
     projection: Literal["gaussian", "fitted"] | None = None
@@ -77,6 +79,14 @@ class Settings:
         if self.closed_form is None:
             object.__setattr__(self, "closed_form", self.method == "auto")
 
+    @classmethod
+    def of(cls, keywords: Mapping[str, Any]) -> Self:
+        """From a user's keyword arguments, which may be mistyped."""
+        known = [member.name for member in fields(cls)]
+        for name in keywords.keys() - set(known):
+            raise InputError(f"there is no setting {name!r}; there are {', '.join(known)}")
+        return cls(**keywords)
+
     @property
     def raw_rows(self) -> bool:
         """L and μ describe the user's own rows, so giving them leaves those as they are."""
@@ -97,7 +107,7 @@ class Settings:
             return
         if self.method == "paper":
             raise InputError(f"the paper method takes dense rows, not {kind} ones")
-        for name in self._given("projection"):
+        for name in self._given("link_speed"):
             if not (name == "closed_form" and self.closed_form):
                 _refuse(name, f"is for dense rows, not {kind} ones")
 
@@ -113,6 +123,8 @@ class Settings:
     def _check_paper(self) -> None:
         if self.closed_form:
             _refuse("closed_form", "is no part of the paper method, which starts from zero")
+        if self.link_speed:
+            _refuse("link_speed", "is no part of the paper method; set local steps instead")
         if (self.smoothness is None) != (self.pl_constant is None):
             raise InputError("give both smoothness and pl constant, or neither")
         if self.smoothness and self.pl_constant:

@@ -20,6 +20,9 @@ THEOREM = {"method": "paper", "smoothness": 1.0, "pl_constant": 0.1}
         ({"step_size": float("nan")}, "step size must be above 0"),
         ({"projected_width": 1.5}, "projected width must be a whole number from 1"),
         ({"method": "paper", "decay": -1}, "decay must be from 0 to 1"),
+        ({"link_speed": 0}, "link speed must be above 0"),
+        ({"method": "paper", "link_speed": 100}, "set local steps instead"),
+        ({"sed": 1}, "there is no setting 'sed'; there are method, seed"),
         ({"penalty": 0.1}, "penalty is for the paper method alone"),
         ({"proximal": False}, "proximal is for the paper method alone"),
         ({"method": "paper", "closed_form": True}, "starts from zero"),
@@ -33,7 +36,7 @@ THEOREM = {"method": "paper", "smoothness": 1.0, "pl_constant": 0.1}
 )
 def test_a_bad_or_idle_setting_is_refused(settings, message):
     with pytest.raises(InputError, match=message):
-        Settings(**settings)
+        Settings.of(settings)
 
 
 @pytest.mark.parametrize(
