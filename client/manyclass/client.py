@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterable
 from contextlib import ExitStack
-from dataclasses import asdict, fields
+from dataclasses import asdict
 from functools import cached_property
 from itertools import chain
 from os import PathLike
@@ -180,8 +180,5 @@ class Client:
 
 
 def _as_json(settings: dict[str, Any]) -> str:
-    known = [member.name for member in fields(Settings)]
-    for name in settings.keys() - set(known):
-        raise InputError(f"there is no setting {name!r}; there are {', '.join(known)}")
     # NumPy's scalars, such as a seed from a generator, count as Python's.
-    return json.dumps(asdict(Settings(**settings)), default=lambda value: value.item())
+    return json.dumps(asdict(Settings.of(settings)), default=lambda value: value.item())

@@ -43,6 +43,15 @@ def thread_environment(threads: int) -> dict[str, str]:
     return dict.fromkeys(_THREAD_VARIABLES, str(threads)) | {"OPENBLAS_THREAD_TIMEOUT": "20"}
 
 
+def use_threads(threads: int) -> None:
+    """For a process that began with one BLAS thread: in its pools so far, and in later ones."""
+    os.environ.update(thread_environment(threads))
+    if threads > 1:
+        from threadpoolctl import threadpool_limits
+
+        threadpool_limits(threads)
+
+
 def recycle_buffers() -> None:
     """Make glibc reuse freed buffers rather than map fresh pages: a third of a transfer's cost.
 

@@ -53,8 +53,7 @@ def run_script(folder, **environment):
     assert ended.returncode == -signal.SIGKILL
     found, pids, scratch = json.loads(ended.stdout)
     assert found == [0, 1, 2]
-    until(lambda: all(map(gone, pids)))
-    assert not Path(scratch).exists()
+    until(lambda: all(map(gone, pids)) and not Path(scratch).exists())
 
 
 def test_a_careless_script_behind_a_proxy_trains_and_leaves_no_orphans(tmp_path):
@@ -119,13 +118,13 @@ def test_ctrl_c_keeps_the_best_model_so_far(rig, tmp_path):
     arguments = "train", tmp_path / "rows.npz", "--out", tmp_path / "model", "--workers", 1
     training = rig.process(*arguments, "--json", stderr=subprocess.PIPE, start_new_session=True)
     next(line for line in training.stderr if "top-1" in line)
-    children = psutil.Process(training.pid).children()
+    children = psutil.Process(training.pid).children(recursive=True)
     os.killpg(training.pid, signal.SIGINT)  # as a terminal does
     output, errors = training.communicate()
     assert (training.returncode, json.loads(output)["state"]) == (130, "cancelled")
     assert "Traceback" not in errors
     assert len(Model.load(tmp_path / "model").classes) == 5000
-    assert len(children) == 2 and all(gone(child.pid) for child in children)
+    assert len(children) == 3 and all(gone(child.pid) for child in children)
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,7 @@ from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.method_options import with_settings
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
+from manyclass_core.process import importing, thread_environment, threads_each
 from manyclass_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -167,7 +168,9 @@ def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterato
     from manyclass.local_cluster import LocalCluster
 
     with LocalCluster(workers, threads) as cluster:
-        from manyclass.client import Client  # loads while the cluster's processes do
+        os.environ.update(thread_environment(threads_each()))
+        with importing():  # while the cluster's processes load
+            from manyclass.client import Client
 
         with Client(cluster) as client:
             yield client

@@ -1,0 +1,117 @@
+"""The child behind a LocalCluster: `python -m manyclass.embedded FOLDER WORKERS THREADS THREADS`.
+
+It loads the libraries once and forks the server and the workers, which would otherwise each load
+them, on the same cores. That is safe because this process never starts a thread or opens a channel.
+
+Whenever they change, it prints the server's two addresses and the ids of the server and the workers.
+All end, and the folder goes, on SIGTERM, when standard input closes, or when the server dies.
+"""
+
+import logging
+import os
+import shutil
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from manyclass_core.process import importing, in_background, release, use_threads
+
+_SHARED = ("manyclass_server.server", "manyclass_worker.worker", "manyclass_core.learning.start")
+_REPLACEABLE = (-signal.SIGKILL, -signal.SIGTERM)  # A worker that crashed would crash again.
+
+
+def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -> int:
+    """Returns the exit status of the child that ended the cluster."""
+    pids: list[int] = []
+
+    def start_worker(number: int) -> int:
+        return _fork(worker_threads, partial(_work, places.split()[0], f"local-{number}"))
+
+    try:
+        if sys.platform == "linux":  # The system libraries of macOS do not survive a fork.
+            _load()
+        signal.signal(signal.SIGTERM, lambda *details: sys.exit())
+        reading, writing = os.pipe()
+        pids.append(_fork(server_threads, partial(_serve, folder, writing)))
+        os.close(writing)
+        if places := os.read(reading, 4096).decode():
+            pids.extend(map(start_worker, range(1, workers + 1)))
+        while True:
+            with suppress(BrokenPipeError):
+                os.write(1, f"{places} {' '.join(map(str, pids))}\n".encode() if places else b"")
+            pid, how = os.wait()
+            number, status = pids.index(pid), os.waitstatus_to_exitcode(how)
+            del pids[number]
+            if number == 0 or status not in _REPLACEABLE:
+                return status
+            pids.insert(number, start_worker(number))
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        for pid in reversed(pids):
+            with suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGKILL)
+        with suppress(ChildProcessError):
+            for _ in pids:
+                os.wait()
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def _load() -> None:
+    with importing():
+        from manyclass_core.warm_up import warm_up
+
+        warm_up()
+        release()
+        for name in _SHARED:
+            import_module(name)
+
+
+def _fork(threads: int, role: Callable[[], None]) -> int:
+    if pid := os.fork():
+        return pid
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        in_background(_end_with_parent)
+        use_threads(threads)
+        role()
+    except Exception:
+        traceback.print_exc()
+    finally:
+        os._exit(1)
+
+
+def _end_with_parent() -> NoReturn:
+    os.read(0, 1)
+    os._exit(0)
+
+
+def _serve(folder: Path, pipe: int) -> None:
+    from manyclass_server.access import Access
+    from manyclass_server.config import Config
+    from manyclass_server.server import Server
+
+    server = Server(Config(folder, Access(os.environ["MANYCLASS_TOKEN"]), embedded=True))
+    os.write(pipe, f"{server.address} {server.url}".encode())
+    _end_with_parent()
+
+
+def _work(address: str, name: str) -> None:
+    from manyclass_proto.connection import Endpoint
+    from manyclass_worker.holdings import Holdings
+    from manyclass_worker.worker import Worker
+
+    logging.disable()  # The server reports failures, and the terminal belongs to the parent.
+    endpoint = Endpoint(address, os.environ["MANYCLASS_TOKEN"])
+    Worker(endpoint, Holdings(paths=True), name=name).work()
+
+
+if __name__ == "__main__":
+    status = keep(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    os._exit(status if status >= 0 else 128 - status)
