@@ -106,6 +106,18 @@ def test_columns_are_matched_by_name_and_ids_and_order_are_kept(monkeypatch):
         predictions(input="p,r\n1,2\n")
 
 
+@pytest.mark.parametrize("typed", ["0,1", "0, 1.5", "0 1", "[0.5, 1]", "0\t1", "0,5;1,5"])
+def test_a_row_typed_with_no_header_is_taken_in_the_models_order(typed):
+    assert best(typed) == ["b"]
+
+
+@pytest.mark.parametrize(("classes", "written"), [([1, 2], "2.0"), (["1.0", "2.0"], "2")])
+def test_labels_that_one_export_wrote_as_floats_still_match(classes, written):
+    model_of(classes).save("model")
+    scores = run("evaluate", "model", "-", "--json", input=f"p,q,label\n0,1,{written}\n")
+    assert json.loads(scores)["top1"] == 1
+
+
 def test_the_top_five_of_200000_classes_are_the_head_of_all_of_them():
     weights = np.random.default_rng(0).standard_normal((200_000, 2), np.float32)
     weights[7] = 9

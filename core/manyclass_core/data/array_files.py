@@ -30,6 +30,8 @@ def read_npz(source: Source) -> Iterator[Rows]:
     options = source.options
     with _refusing(".npz"), source.open() as file, zipfile.ZipFile(file) as archive:
         members = {member.filename.removesuffix(".npy"): member for member in archive.infolist()}
+        if not any(member.filename.endswith(".npy") for member in members.values()):
+            raise InputError("a workbook or zip archive, not a .npz; save it as CSV or unpack it")
         names = Names(list(members), "array")
 
         def load(name: str | None) -> Any:
@@ -68,13 +70,13 @@ def npy_array(source: Source) -> Array:
     with _refusing(".npy"), source.open() as file:
         size = file.seek(0, 2)
         file.seek(0)
-        return _array(file, size, source, None if source.gzipped else 0)
+        return _array(file, size, source, None if source.compressed else 0)
 
 
 def maps_in_place(source: Source) -> bool:
     format = source.format()
-    if source.gzipped or format != "npz":
-        return not source.gzipped and format in ("npy", "tensors")
+    if source.compressed or format != "npz":
+        return not source.compressed and format in ("npy", "tensors")
     with _refusing(".npz"), zipfile.ZipFile(source.path) as archive:
         stored = all(member.compress_type == zipfile.ZIP_STORED for member in archive.infolist())
         return stored and "format.npy" not in archive.namelist()
@@ -95,7 +97,7 @@ def _refusing(suffix: str) -> Iterator[None]:
 
 def _stored_at(member: zipfile.ZipInfo, source: Source) -> int | None:
     """Where an uncompressed member's bytes begin in the file."""
-    if member.compress_type != zipfile.ZIP_STORED or source.gzipped:
+    if member.compress_type != zipfile.ZIP_STORED or source.compressed:
         return None
     with source.open() as file:
         file.seek(member.header_offset)

@@ -4,6 +4,7 @@ All of it goes through buffers: pyarrow's own conversions import pandas where it
 which takes longer than predicting a row.
 """
 
+import re
 import unicodedata
 from collections.abc import Callable
 from typing import Any
@@ -18,6 +19,8 @@ from manyclass_core.data.ragged import Ragged, Strings
 
 ArrowArray = Any
 Tidy = Callable[[str], str]
+
+_SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # How NumPy writes even an integer.
 
 
 def from_numbers(numbers: Array) -> ArrowArray:
@@ -72,14 +75,12 @@ def is_string(type: pa.DataType) -> bool:
     return type in (pa.string(), pa.large_string(), pa.string_view())
 
 
-def first_true(flags: ArrowArray) -> int | None:
-    found = pc.indices_nonzero(flags)
-    return int(found[0].as_py()) if len(found) else None
-
-
 def as_typed(label: str) -> str:
     """Differences that nobody sees in a text file make no new class."""
-    return unicodedata.normalize("NFC", label.strip())
+    label = label.strip()
+    if len(label) > 23 and _SAVETXT.fullmatch(label) and float(label).is_integer():
+        return str(int(float(label)))
+    return unicodedata.normalize("NFC", label)
 
 
 def labels_of_column(column: ArrowArray, separator: str | None, tidy: Tidy | None) -> Labels:
@@ -99,7 +100,7 @@ def labels_of_column(column: ArrowArray, separator: str | None, tidy: Tidy | Non
 
 
 def labels_of_lines(text: bytes, separator: str | None) -> Labels:
-    content = np.frombuffer(text.rstrip() + b"\n", np.uint8)
+    content = np.frombuffer(text.rstrip() + b"\n" * bool(text.strip()), np.uint8)
     starts = np.append(0, np.flatnonzero(content == ord("\n")) + 1)
     lines = pc.utf8_trim_whitespace(from_strings(Strings(content, starts)))
     return labels_of_column(lines, separator, as_typed)

@@ -1,7 +1,5 @@
 """What a table's cells hold, and the numbers in them."""
 
-import re
-from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
@@ -13,7 +11,6 @@ import pyarrow.compute as pc
 from manyclass_core.arrays import Array
 from manyclass_core.data.arrow import (
     ArrowArray,
-    first_true,
     is_list,
     is_string,
     list_lengths,
@@ -23,12 +20,15 @@ from manyclass_core.data.checks import quoted
 from manyclass_core.errors import InputError
 
 Content = Literal["nothing", "numbers", "vectors", "text", "other"]
+# What is known of the decimal mark. One that is "likely ." is so wherever plain numbers result.
+Mark = Literal[".", ",", "likely .", "either"]
 
 _SAMPLE = 200
+_SPACERS = "'’ \xa0\u202f"  # Marks of thousands that are never decimal marks.
 # Generous, so that a number written oddly is refused as a number and not learnt as text.
-_LIKE_A_NUMBER = r"(?i)^\s*([-+−(]?[.,]?\d[\d.,\x{a0}]*(e[-+]?\d+)?[-%)]?|nan|-?inf|true|false)\s*$"
+_ODD_NUMBER = rf"[-+−(]?[.,]?\d([\d.,]|[{_SPACERS}]\d{{3}})*(e[-+]?\d+)?[-%)]?"
+_LIKE_A_NUMBER = rf"(?i)^\s*({_ODD_NUMBER}|nan|-?inf|true|false)\s*$"
 _LIKE_A_VECTOR = r"^\s*\[[-+\d.,eE\s]*\]\s*$"
-_MAYBE_THOUSANDS = r"^[-+]?[1-9]\d{0,2},\d{3}$"
 
 
 class CellError(InputError):
@@ -61,14 +61,14 @@ def holds_vectors(column: ArrowArray) -> bool:
     return is_list(column.type)
 
 
-def matrix_of_columns(columns: Sequence[ArrowArray], decimal: str | None) -> Array:
+def matrix_of_columns(columns: Sequence[ArrowArray], mark: Mark) -> Array:
     """A CellError's position counts down each column in turn."""
     if len({column.type for column in columns}) == 1:
-        return _numbers(pa.concat_arrays(columns), decimal).reshape(len(columns), -1).T
+        return _numbers(pa.concat_arrays(columns), mark).reshape(len(columns), -1).T
     parts: list[Array] = []
     for column in columns:
         try:
-            parts.append(_numbers(column, decimal))
+            parts.append(_numbers(column, mark))
         except CellError as error:
             raise CellError(len(parts) * len(column) + error.position, str(error)) from error
     return np.stack(parts).T
@@ -101,9 +101,9 @@ def _mostly(cells: ArrowArray, pattern: str) -> bool:
     return bool(2 * pc.match_substring_regex(cells, pattern).true_count >= len(cells))
 
 
-def _numbers(cells: ArrowArray, decimal: str | None) -> Array:
+def _numbers(cells: ArrowArray, mark: Mark) -> Array:
     if is_string(cells.type):
-        return _written_numbers(cells, decimal)
+        return _written_numbers(cells, mark)
     if pa.types.is_decimal(cells.type) or pa.types.is_null(cells.type):
         cells = cells.cast(pa.float64())
     if not _is_number(cells.type):
@@ -111,40 +111,53 @@ def _numbers(cells: ArrowArray, decimal: str | None) -> Array:
     return to_numbers(cells)
 
 
-def _written_numbers(cells: ArrowArray, decimal: str | None) -> Array:
-    if decimal != "," and (numbers := _parse(cells)) is not None:
+def _written_numbers(cells: ArrowArray, mark: Mark) -> Array:
+    """The one reading that fits every cell: 1,234 alone has two, but beside 0,5 it has one."""
+    if mark in (".", "likely .") and (numbers := _parse(cells)) is not None:
         return numbers
-    written = cells = pc.utf8_trim_whitespace(cells)
-    commas, points = (pc.match_substring(cells, mark) for mark in ",.")
-    if (at := first_true(pc.and_(commas, points))) is not None:
-        raise _not_a_number(written, at)
-    if decimal is None and commas.true_count and not points.true_count:
-        if pc.match_substring_regex(cells, _MAYBE_THOUSANDS).true_count == commas.true_count:
-            at = first_true(commas) or 0
-            cause = (
-                "may have a decimal comma or a thousands separator; if the first, use --decimal ,"
-            )
-            raise CellError(at, f"{quoted(written[at].as_py())} {cause}")
-        decimal = ","
-    if decimal == ",":
-        cells = pc.replace_substring(pc.replace_substring(cells, ".", "?"), ",", ".")
-    if (numbers := _parse(cells)) is not None:
+    cells, possible = pc.utf8_trim_whitespace(cells), mark if mark in (".", ",") else ".,"
+    if mark == "likely ." and (numbers := _parse(cells)) is not None:
         return numbers
-    cells = pc.utf8_lower(cells)
-    for word, number in (("true", "1"), ("false", "0"), ("−", "-")):
-        cells = pc.replace_substring(cells, word, number)
-    if (numbers := _parse(cells)) is not None:
-        return numbers
-    at = bisect_left(range(len(cells)), True, key=lambda last: _parse(cells[: last + 1]) is None)
-    raise _not_a_number(written, at)
+    readings = [numbers for one in possible if (numbers := _read(cells, one)) is not None]
+    if not readings:
+        at = max(_first_unreadable(cells, one) for one in possible)
+        if not (cell := cells[at].as_py()):
+            raise CellError(at, "the cell is empty")
+        fits = any(_read(cells[at : at + 1], one) is not None for one in ".,")
+        cause = "has another decimal mark than the rest" if fits else "is not a number"
+        raise CellError(at, f"{quoted(cell)} {cause}")
+    for at in np.flatnonzero((readings[0] < readings[-1]) | (readings[0] > readings[-1]))[:1]:
+        remedy = "name the decimal mark with --decimal . or --decimal ,"
+        cause = f"may be {readings[0][at]:g} or {readings[-1][at]:g}; {remedy}"
+        raise CellError(at, f"{quoted(cells[at].as_py())} {cause}")
+    return readings[0]
 
 
-def _not_a_number(cells: ArrowArray, at: int) -> CellError:
-    if not (cell := cells[at].as_py()):
-        return CellError(at, "the cell is empty")
-    grouped = re.fullmatch(r"[-+]?\d[\d.,'\s]*", cell)
-    hint = "; use one decimal mark and no thousands separator" if grouped else ""
-    return CellError(at, f"{quoted(cell)} is not a number{hint}")
+def _read(cells: ArrowArray, mark: str) -> Array | None:
+    """The numbers, if this is their decimal mark. The other mark may set thousands apart."""
+    if len(cells) > _SAMPLE and _read(cells[:_SAMPLE], mark) is None:
+        return None
+    other = ".,".replace(mark, "")
+    if mark == "." or not pc.match_substring(cells, ".").true_count:
+        plain = cells if mark == "." else pc.replace_substring(cells, ",", ".")
+        if (numbers := _parse(plain)) is not None:
+            return numbers
+    spacer = f"[{other}{_SPACERS}]"
+    grouped = rf"^[-+−]?[1-9]\d{{0,2}}({spacer}\d{{3}})+([{mark}]\d*)?$"
+    joined = pc.replace_substring_regex(cells, spacer, "")
+    cells = pc.utf8_lower(pc.if_else(pc.match_substring_regex(cells, grouped), joined, cells))
+    for written, meant in ((other, "?"), (mark, "."), ("true", "1"), ("false", "0"), ("−", "-")):
+        cells = pc.replace_substring(cells, written, meant)
+    return _parse(cells)
+
+
+def _first_unreadable(cells: ArrowArray, mark: str) -> int:
+    while len(cells) > 1:
+        half = len(cells) // 2
+        if _read(cells[:half], mark) is not None:
+            return half + _first_unreadable(cells[half:], mark)
+        cells = cells[:half]
+    return 0
 
 
 def _parse(cells: ArrowArray) -> Array | None:

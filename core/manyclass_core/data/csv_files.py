@@ -1,7 +1,7 @@
 """CSV and TSV, parsed by Arrow. Every cell is read as a string, so that labels stay as typed."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
 
@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
 from manyclass_core.arrays import Array
+from manyclass_core.data.arrow import ArrowArray, scalar
 from manyclass_core.data.checks import quoted
 from manyclass_core.data.csv_header import Header, find_header
 from manyclass_core.data.rows import Rows
-from manyclass_core.data.source import LONGEST_LINE, Source
+from manyclass_core.data.source import LONGEST_LINE, Source, bare_cells
 from manyclass_core.data.tables import Layout, arrow_errors
 from manyclass_core.errors import InputError
 
@@ -23,19 +24,26 @@ _TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\W*")
 
 
 def read_csv(source: Source) -> Iterator[Rows]:
-    blocks = source.line_blocks()
+    blocks, options = source.line_blocks(), source.options
+    if bare := source.holds_bare_numbers():
+        blocks = ((line, _tabbed(block)) for line, block in blocks)
     _, first = next(blocks, (1, b""))
     if not first.strip():
         return
-    header = find_header(first, source.options)
+    if bare:
+        header = Header.unnamed("\t", first.lstrip().partition(b"\n")[0].count(b"\t") + 1)
+    else:
+        header = find_header(first, options)
+    if not (header.named or options.labelled or set(options.columns) & set(header.names)):
+        options = replace(options, columns=())  # Like an array, it is taken in the model's order.
     body = header.lines + 1, first.split(b"\n", header.lines)[-1]
     layout, sums, ends_in_totals = None, np.zeros(1), False
     for line, block, quoting in _whole_records(chain([body], blocks), header):
         with arrow_errors(f"from line {line} on"):
-            table = _without_empty_rows(_parse(block, line, header, quoting))
+            table = _data_rows(_parse(block, line, header, quoting))
         if not len(table):
             continue
-        layout = layout or Layout(table, source.options, untyped=True)
+        layout = layout or Layout(table, options, header.delimiter)
         rows = layout.rows(table)
         yield rows if header.named else replace(rows, columns=())
         if isinstance(rows.features, np.ndarray):
@@ -43,6 +51,10 @@ def read_csv(source: Source) -> Iterator[Rows]:
             ends_in_totals = _totals(rows.features[-1], sums, table)
     if ends_in_totals:
         raise InputError("the last row holds the totals of the others; remove it")
+
+
+def _tabbed(block: bytes) -> bytes:
+    return "\n".join("\t".join(bare_cells(line)) for line in block.decode().split("\n")).encode()
 
 
 def _totals(last: Array, sums: Array, table: pa.Table) -> bool:
@@ -70,7 +82,9 @@ def _whole_records(
             yield first, block, False
             continue
         block = padding.sub(rb"\1", block) if header.spaced else block
-        if (end := next(sound.finditer(block)).end()) == len(block):
+        if _neatly_quoted(block, header) or (end := next(sound.finditer(block)).end()) == len(
+            block
+        ):
             yield first, block, True
         elif more and len(block) < LONGEST_LINE and not re.compile(_QUOTED).match(block, end):
             held = block
@@ -79,6 +93,15 @@ def _whole_records(
         else:
             first += block.count(b"\n", 0, end)
             raise InputError(f"line {first}: a quote opens a cell but does not close it")
+
+
+def _neatly_quoted(block: bytes, header: Header) -> bool:
+    """Whether quotes come in pairs that hug their cells, as CSV writers leave them. It is quick."""
+    content = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(content == ord('"'))
+    outside = np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])  # Place −1 holds a newline.
+    edges = list(f'"\n{header.delimiter}'.encode())
+    return len(quotes) % 2 == 0 and bool(np.isin(content[outside], edges).all())
 
 
 def _parse(block: bytes, line: int, header: Header, quoting: bool) -> pa.Table:
@@ -113,14 +136,21 @@ def _parse(block: bytes, line: int, header: Header, quoting: bool) -> pa.Table:
     return table.rename_columns(header.names)
 
 
-def _without_empty_rows(table: pa.Table) -> pa.Table:
-    """Rows of bare delimiters, as spreadsheets leave. A lone empty cell is a row's empty text."""
-    if table.num_columns == 1 or not len(table):
+def _data_rows(table: pa.Table) -> pa.Table:
+    """Less the rows of bare delimiters that spreadsheets leave, and the headers that `cat` does.
+
+    In a table of one column, either could be a row's text.
+    """
+    if table.num_columns == 1:
         return table
-    filled = None
-    for column in table.itercolumns():
-        here = pc.binary_length(pc.utf8_trim_whitespace(column)).cast(pa.bool_())
-        filled = here if filled is None else pc.or_(filled, here)
-        if pc.all(filled).as_py():
+    return _unless_every_cell(_unless_every_cell(table, lambda name: ""), lambda name: name)
+
+
+def _unless_every_cell(table: pa.Table, unwanted: Callable[[str], str]) -> pa.Table:
+    kept: ArrowArray = None
+    for name, column in zip(table.column_names, table.itercolumns(), strict=True):
+        here = pc.not_equal(pc.utf8_trim(column, " \t\xa0\ufeff"), scalar(unwanted(name)))
+        kept = here if kept is None else pc.or_(kept, here)
+        if pc.all(kept).as_py():
             return table
-    return table.filter(filled)
+    return table.filter(kept)

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
@@ -27,6 +28,10 @@ class Header:
     lines: int  # above the data
     spaced: bool = False  # a space follows each delimiter
     named: bool = True  # by the file; otherwise the names are column1, column2 and so on
+
+    @classmethod
+    def unnamed(cls, delimiter: str, width: int, lines: int = 0) -> Self:
+        return cls(delimiter, [f"column{place + 1}" for place in range(width)], lines, named=False)
 
 
 def find_header(block: bytes, options: ReadOptions) -> Header:
@@ -68,9 +73,9 @@ def _first_full_line(top: list[str], delimiter: str) -> Header:
     numbers = [name for name in names if _NUMBER.fullmatch(name)]
     if 2 * len(numbers) < len(names):
         return Header(delimiter, names, above + 1)
-    if numbers != [str(place) for place in range(len(numbers))]:
-        names = [f"column{place + 1}" for place in range(len(names))]
-        return Header(delimiter, names, above, named=False)
+    alone = not any(filled[above + 1 :])
+    if alone or numbers != [str(place) for place in range(len(numbers))]:
+        return Header.unnamed(delimiter, len(names), above)
     if len(numbers) < 4:
         raise InputError(f"line {above + 1} could be a header or data; give the columns names")
     return Header(delimiter, names, above + 1)  # pandas names columns 0, 1, 2 and so on.

@@ -1,6 +1,6 @@
 """fastText lines: words, of which those that start with __label__ are labels.
 
-Plain text is the same format with no labels. Every line is a row, so predictions line up.
+Plain text is the same format with no labels. There every line is a row, so predictions line up.
 """
 
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from manyclass_core.arrays import Array
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.scanner import scan
-from manyclass_core.data.source import Source
+from manyclass_core.data.source import Source, count
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
 _WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()
@@ -21,18 +21,22 @@ _NEWLINE, _SPACE = b"\n "
 def read_fasttext(source: Source) -> Iterator[Rows]:
     for _, block in source.line_blocks():
         for space in _WIDE_SPACES:
-            block = block.replace(space, b" ")
+            if space[0] in block:  # Far quicker to rule out than the whole character.
+                block = block.replace(space, b" ")
         text, names = np.empty((2, len(block)), np.uint8)
-        text_starts, label_starts = np.zeros((2, block.count(b"\n") + 1), np.int64)
+        text_starts, label_starts = np.zeros((2, count(block, b"\n") + 1), np.int64)
         name_starts = np.zeros(len(block) // len(_PREFIX) + 1, np.int64)
         content = np.frombuffer(block, np.uint8)
         scan(_split, content, text, text_starts, names, name_starts, label_starts)
-        labels = None
+        rows = Rows(Strings(text[: text_starts[-1]].copy(), text_starts))
         if source.options.labelled:  # Predicting is spared this import.
             from manyclass_core.data.arrow import as_typed, labels_of_strings
 
             labels = labels_of_strings(Strings(names, name_starts), label_starts, as_typed)
-        yield Rows(Strings(text[: text_starts[-1]].copy(), text_starts), labels)
+            filled = np.diff(text_starts + labels.codes.starts) > 0
+            rows = Rows(rows.features, labels)
+            rows = rows if filled.all() else rows[np.flatnonzero(filled)]
+        yield rows
 
 
 def _split(

@@ -60,14 +60,16 @@ class _LabelPile:
     def __init__(self) -> None:
         self._numbers: dict[int | str, int] = {}
         self._codes = RaggedPile()
+        self._names = self._renamed = np.empty(0, np.int32)
 
     def add(self, labels: Labels) -> None:
-        known = self._numbers
-        numbers = [known.setdefault(name, len(known)) for name in labels.names.tolist()]
-        renamed = np.array(numbers, np.int32)
+        if labels.names is not self._names:  # Slices of a labels file all share its names.
+            known = self._numbers
+            numbers = [known.setdefault(name, len(known)) for name in labels.names.tolist()]
+            self._names, self._renamed = labels.names, np.array(numbers, np.int32)
         for block in blocks(len(labels), BLOCK):
             codes = labels.codes[block]
-            self._codes.add(Ragged(renamed[codes.values], codes.starts))
+            self._codes.add(Ragged(self._renamed[codes.values], codes.starts))
 
     def labels(self) -> Labels:
         written = any(isinstance(name, str) for name in self._numbers)

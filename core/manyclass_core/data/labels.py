@@ -4,6 +4,7 @@ Names are an int64 array or an object array of str. Classes match by how they ar
 the integer 7 is the class "7" and not the class "007".
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
@@ -16,6 +17,8 @@ from manyclass_core.errors import InputError
 from manyclass_core.spill import BLOCK, by_blocks
 
 UNKNOWN = -1
+
+_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0+")
 
 
 def as_strings(names: Array) -> Array:
@@ -39,6 +42,20 @@ def positions(names: Array, among: Array) -> Array:
     order = np.argsort(among, kind="stable")
     found = order[np.searchsorted(among, names, sorter=order).clip(max=len(among) - 1)]
     return np.where(among[found] == names, found, UNKNOWN).astype(np.int32)
+
+
+def matches(names: Array, classes: Array) -> Array:
+    """`positions`, for labels to score against. Where only one side writes 7 as 7.0, they match."""
+    found = positions(names, classes)
+    if (found != UNKNOWN).any():
+        return found
+    return positions(_without_points(names), _without_points(classes))
+
+
+def _without_points(names: Array) -> Array:
+    if names.dtype == object and all(map(_WHOLE_FLOAT.fullmatch, names)):
+        return np.array([name.partition(".")[0] for name in names], object)
+    return names
 
 
 def _distinct(labels: Array) -> tuple[Array, Array]:
@@ -93,6 +110,8 @@ class Labels:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         lists = [part.names for part in parts]
+        if all(names is lists[0] for names in lists):  # Slices of one labels file.
+            return cls(lists[0], Ragged.join([part.codes for part in parts]))
         if any(names.dtype == object and len(names) for names in lists):
             lists = [as_strings(names) for names in lists]
         names, codes = _distinct(np.concatenate([n for n in lists if len(n)] or lists[:1]))
@@ -124,4 +143,4 @@ class Labels:
 
     def coded_as(self, classes: Array) -> Ragged:
         """The labels as positions in another list of names, UNKNOWN where it lacks them."""
-        return Ragged(positions(self.names, classes)[self.codes.values], self.codes.starts)
+        return Ragged(matches(self.names, classes)[self.codes.values], self.codes.starts)

@@ -12,7 +12,7 @@ from manyclass_core.data.checks import FLOAT32_MAX, quoted
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.data.scanner import scan
-from manyclass_core.data.source import Source
+from manyclass_core.data.source import Source, count
 from manyclass_core.errors import InputError
 
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*\n")
@@ -32,6 +32,10 @@ def read_libsvm(source: Source) -> Iterator[Rows]:
             promised = int(header[1])
             line, block = line + header[0].count(b"\n"), block[header.end() :]
         rows = _block_rows(block, line, promised is not None, source.options.labelled)
+        if promised is not None and found + len(rows) > promised >= found:
+            # Lines of spaces after the last row are no rows.
+            trimmed = _block_rows(block.rstrip() + b"\n", line, True, source.options.labelled)
+            rows = rows[: max(promised - found, len(trimmed))]
         found += len(rows)
         yield rows
     if promised not in (None, found):
@@ -40,7 +44,7 @@ def read_libsvm(source: Source) -> Iterator[Rows]:
 
 def _block_rows(block: bytes, line: int, keep_bare: bool, labelled: bool) -> Rows:
     content = np.frombuffer(block, np.uint8)
-    lines, pairs, commas = (np.count_nonzero(content == mark) for mark in b"\n:,")
+    lines, pairs, commas = (count(block, mark) for mark in (b"\n", b":", b","))
     indices, values = np.empty(pairs, np.int64), np.empty(pairs, np.float32)
     starts, label_starts = np.zeros((2, lines + 1), np.int64)
     names = Strings(np.empty(len(block), np.uint8), np.zeros(lines + commas + 1, np.int64))

@@ -3,10 +3,12 @@
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
+from json import JSONDecodeError, loads
 
 import pyarrow as pa
 
 from manyclass_core.data.arrow import is_list
+from manyclass_core.data.checks import quoted
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import Source, first_line
 from manyclass_core.data.tables import Layout, arrow_errors
@@ -84,7 +86,20 @@ def _json_table(block: bytes, line: int, schema: pa.Schema | None) -> pa.Table:
     if isinstance(result := parse(block), pa.Table):
         return result
     # Arrow's messages do not say where a syntax error is.
-    ends = accumulate(map(len, block.splitlines(keepends=True)))
-    line += bisect_left(list(ends), True, key=lambda end: isinstance(parse(block[:end]), Exception))
+    ends = list(accumulate(map(len, lines := block.splitlines(keepends=True))))
+    at = bisect_left(ends, True, key=lambda end: isinstance(parse(block[:end]), Exception))
     cause = first_line(result).removeprefix("JSON parse error: ").partition(" in row ")[0]
-    raise InputError(f"line {line}: unusable JSON ({cause})") from result
+    cause = _syntax_error(lines[min(at, len(lines) - 1)]) or cause
+    raise InputError(f"line {line + at}: unusable JSON ({cause})") from result
+
+
+def _syntax_error(line: bytes) -> str | None:
+    """In Python's words, which are plainer than Arrow's."""
+    constants: list[str] = []
+    try:
+        loads(line.rstrip(), parse_constant=constants.append)
+    except JSONDecodeError as error:
+        return f"{error.msg} at character {error.pos + 1} of {quoted(error.doc)}"
+    except (ValueError, RecursionError):
+        return None
+    return f"{constants[0]} is not a finite number" if constants else None

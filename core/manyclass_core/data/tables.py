@@ -14,6 +14,7 @@ from manyclass_core.data import arrow
 from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.cells import (
     CellError,
+    Mark,
     content_of,
     holds_vectors,
     matrix_of_columns,
@@ -57,11 +58,13 @@ def frame_rows(frame: Any, options: ReadOptions) -> Rows:
 class Layout:
     """Chosen from a table's first rows, then applied to each of its batches in order.
 
-    Every cell of an `untyped` table is a string that a person may have typed.
+    Every cell of a table with a `delimiter` is a string that a person may have typed.
     """
 
-    def __init__(self, sample: pa.Table, options: ReadOptions, untyped: bool = False) -> None:
-        self._options, self._untyped = options, untyped
+    def __init__(self, sample: pa.Table, options: ReadOptions, delimiter: str = "") -> None:
+        self._options, self._untyped = options, bool(delimiter)
+        # Semicolons come from where 1.200 is twelve hundred. Elsewhere a point is taken on trust.
+        self._mark: Mark = options.decimal or ("either" if delimiter == ";" else "likely .")
         self._first_row = 1
         self._widths: dict[str, int] = {}
         names = Names(sample.column_names)
@@ -76,7 +79,7 @@ class Layout:
             if self._label in self._features:
                 raise InputError(f"column {quoted(str(label))} cannot be both label and feature")
             first = _column(sample, self._features[0])
-            self._text = (options.kind or content_of(first, untyped)) == "text"
+            self._text = (options.kind or content_of(first, self._untyped)) == "text"
         else:
             taken = {
                 label,
@@ -161,7 +164,7 @@ class Layout:
 
     def _numbers(self, names: Sequence[str], columns: dict[str, ArrowArray]) -> Array:
         with self._naming_cells(names, len(columns[names[0]])):
-            return matrix_of_columns([columns[name] for name in names], self._options.decimal)
+            return matrix_of_columns([columns[name] for name in names], self._mark)
 
     def _vectors(self, name: str, column: ArrowArray) -> Array:
         with self._naming_cells([name], len(column)):

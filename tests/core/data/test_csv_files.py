@@ -1,6 +1,7 @@
 import csv
 import io
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -24,6 +25,7 @@ SAVED = {
     "empty rows": 'a,b,label\n\n1.5,-2,"x, y"\n,,\n  \n3,400,é\n,,\n\n',
     "other letter case": CLEAN.replace("a,b,label", "A ,B,LABEL"),
     "spaces after commas": 'a, b, label\n1.5, -2, "x, y"\n3, 400, é \n',
+    "files joined by cat": 'a,b,label\n1.5,-2,"x, y"\n\ufeffa,b,label\n3,400,é\n',
     "an empty last column": CLEAN.replace("\n", ",\n"),
     "pandas' index": ',a,b,label\n0,1.5,-2,"x, y"\n1,3,400,é\n',
     "a decomposed accent and a true minus": CLEAN.replace("é", "e\u0301").replace("-", "−"),
@@ -77,10 +79,34 @@ def test_unlabelled_numbers_lose_no_row_with_or_without_a_header(read, above):
     assert features(rows) == [[1, 2, 3, 4], [5, 6, 7, 8]]
 
 
-def test_a_comma_that_may_mark_thousands_needs_the_users_word(read):
-    with pytest.raises(InputError, match=r"row 2, column 'a': '1,234' may .* --decimal"):
-        read("a;label\n7;x\n1,234;y\n", ".csv")
-    assert features(read("a;label\n1,234;y\n", ".csv", decimal=",")) == [[1.234]]
+@pytest.mark.parametrize("delimiter", ";\t")
+@pytest.mark.parametrize(
+    "cells", ["1,250.5|-3,000", "1.250,5|-3.000", "1\xa0250,5|-3 000", "1'250.5|−3'000"]
+)
+def test_thousands_separators_are_read_where_they_can_be_nothing_else(read, cells, delimiter):
+    content = f"a|b|label\n{cells}|x\n".replace("|", delimiter)
+    assert features(read(content, ".csv")) == [[1250.5, -3000]]
+
+
+@pytest.mark.parametrize(("mark", "other"), [",.", ".,"])
+def test_a_mark_that_may_be_either_needs_the_users_word(read, mark, other):
+    content = f"a;label\n7;x\n1{mark}234;y\n"
+    with pytest.raises(InputError, match=f"row 2, column 'a': '1{mark}234' may be .* --decimal"):
+        read(content, ".csv")
+    assert features(read(content, ".csv", decimal=mark)) == [[7], [1.234]]
+    assert features(read(content, ".csv", decimal=other)) == [[7], [1234]]
+    assert features(read(f"{content}0{mark}5;z\n", ".csv")) == [[7], [1.234], [0.5]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    ["# saved\n0.0e+00 1.0e+00\n 2.5  -3 \n\n", "[0, 1]\n[2.5, -3]\n", "0.0,1\n2.5,-3\n"],
+)
+@pytest.mark.parametrize("suffix", [".txt", ".csv"])
+def test_a_matrix_saved_as_text_is_numbers_and_not_words(read, folder, content, suffix):
+    np.savetxt(folder / "y.txt", [7, -12])
+    rows = read(content, suffix, labels_file=folder / "y.txt")
+    assert (features(rows), labels(rows)) == ([[0, 1], [2.5, -3]], [["7"], ["-12"]])
 
 
 @pytest.mark.parametrize(
@@ -90,7 +116,8 @@ def test_a_comma_that_may_mark_thousands_needs_the_users_word(read):
         (CLEAN + "1e39,5,z\n", "row 3, column 'a': 1e\\+39 is not"),
         (CLEAN + "5,,z\n", "row 3, column 'b': the cell is empty"),
         (CLEAN + "5,n/a,z\n", "row 3, column 'b': 'n/a' is not a number"),
-        (CLEAN + '"1,234.5",5,z\n', "row 3, column 'a': '1,234.5' .* no thousands separator"),
+        (CLEAN + '0.5,"12,5",z\n', "row 3, column 'b': '12,5' has another decimal mark"),
+        (CLEAN + '"1,23.5",5,z\n', "row 3, column 'a': '1,23.5' is not a number"),
         (CLEAN + "4.5,398,Total\n", "the last row holds the totals"),
         (CLEAN + "5,6\n7,8,z\n", "line 4: 2 cells where the header has 3"),
         ("a;label\n1;x\n2;3;y\n4;5;z\n", "line 3: 3 cells where the header has 2"),

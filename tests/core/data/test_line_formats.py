@@ -38,7 +38,7 @@ def test_libsvm_lines_as_people_write_them(read, line, names, pairs):
 
 
 def test_the_extreme_classification_header_is_no_row(read):
-    rows = read("4 4 2\n0 0:1\n 1:1 2:1\n1 3:1\n \n\n", ".txt")
+    rows = read("4 4 2\n0 0:1\n 1:1 2:1\n1 3:1\n \n\n  \n", ".txt")
     assert labels(rows) == [["0"], [], ["1"], []]
     assert features(rows) == [[(0, 1)], [(1, 1), (2, 1)], [(3, 1)], []]
     with pytest.raises(InputError, match="promises 3 rows, but there are 1"):
@@ -104,7 +104,7 @@ def test_any_libsvm_file_reads_as_python_would(read, written, gap):
     "content",
     [
         "__label__a __label__b two words\n__label__c\n",
-        "two\u3000words __label__a\xa0__label__b\n__label__c ",
+        "two\u3000words __label__a\xa0__label__b\n\n__label__c \n \n",
         "\ufeff__label__a\ttwo  __label__b words __label__a\r\n__label__c\r\n",
     ],
 )
@@ -129,7 +129,8 @@ words = st.lists(
 @quick
 @given(st.lists(words.map("".join), min_size=1, max_size=4))
 def test_any_fasttext_file_reads_as_python_would(read, lines):
-    rows = read("".join(f"{line}\n" for line in lines), ".txt", format="fasttext")
+    rows = read("".join(f"{line}\n" for line in [*lines, "end"]), ".txt", format="fasttext")
+    lines = [line for line in [*lines, "end"] if set(line.split()) - {"__label__"}]
     for line, text, names in zip(lines, features(rows), labels(rows), strict=True):
         marked = [word for word in line.split() if word.startswith("__label__")]
         assert text == " ".join(word for word in line.split() if word not in marked)

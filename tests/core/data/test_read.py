@@ -1,5 +1,8 @@
+import bz2
 import gzip
 import json
+import lzma
+import zipfile
 from dataclasses import asdict
 
 import pytest
@@ -59,8 +62,8 @@ def test_later_files_are_matched_to_the_first_by_column_name(tmp_path):
         ("text,label\nat 10:30 ,a\n", "at 10:30 "),
     ],
 )
-def test_a_format_is_told_from_content_even_through_gzip(read, text, expected):
-    for content in (text, gzip.compress(text.encode())):
+def test_a_format_is_told_from_content_even_if_compressed(read, text, expected):
+    for content in (text, *(library.compress(text.encode()) for library in (gzip, bz2, lzma))):
         rows = read(content, "")
         assert (features(rows), labels(rows)) == ([expected], [["a"]])
 
@@ -79,6 +82,13 @@ def test_a_cut_gzip_stream_and_an_endless_line_are_refused(read, tiny_blocks, mo
     monkeypatch.setattr(source, "LONGEST_LINE", 50)
     with pytest.raises(InputError, match="line 2: longer than 50"):
         read("1 1:1\n2" + " 1:1" * 50, ".svm")
+
+
+def test_a_workbook_is_refused_as_one(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "book.xlsx", "w") as book:
+        book.writestr("xl/workbook.xml", "<workbook/>")
+    with pytest.raises(InputError, match=r"book\.xlsx: a workbook .* save it as CSV"):
+        read_rows(path)
 
 
 def test_a_flag_that_names_nothing_is_refused_rather_than_ignored(read):

@@ -101,7 +101,8 @@ def test_a_json_string_that_looks_like_a_date_stays_as_written(read):
 @pytest.mark.parametrize(
     ("content", "suffix", "message"),
     [
-        (jsonl({"a": 1, "label": 1}) * 2 + '\n{"a": 1,\n', ".jsonl", "line 4: "),
+        (jsonl({"a": 1, "label": 1}) * 2 + '\n{"a": 1,\n', ".jsonl", "line 4: .*character 9"),
+        ('{"a": 1, "label": 1}\n{"a": NaN}\n', ".jsonl", "(line|row) 2.*NaN"),
         (jsonl({"a": 1, "label": 1}, {"a": "x"}), ".jsonl", "line 2: .*from number to string"),
         (jsonl({"a": 1, "label": 1}, {"label": 2}), ".jsonl", "row 2, column 'a': .* missing"),
         (jsonl({"a": 1, "label": 0.5}), ".jsonl", "column 'label' must hold integers or strings"),
