@@ -1,0 +1,59 @@
+"""Sizes and offsets past 32 bits, wherever a model goes. Needs 10 GB of memory, 25 GB of disk."""
+
+import numpy as np
+import pytest
+
+from manyclass import Model
+from manyclass_core.arrays import blocks
+from manyclass_core.engine.plan import move
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Part, Task
+from manyclass_core.engine.work import worker_half
+from manyclass_core.model.dense_encoder import DenseEncoder
+from tests.rig import toy
+
+CLASSES, WIDTH = 1_100_000, 1024
+
+
+def model_of(weights):
+    encoder = DenseEncoder(np.zeros(toy.WIDTH), np.ones((toy.WIDTH, WIDTH), np.float32))
+    ones = np.ones(CLASSES, np.float32)
+    return Model(np.arange(CLASSES), encoder, weights, ones, ones)
+
+
+@move
+def there_and_back(state):
+    state.board.put("weights", state.init.weights)
+    (update,) = yield Task(name_of(echo), ("weights",), {"weights": (CLASSES, WIDTH)})
+    state.best = model_of(update["weights"].values)
+
+
+@worker_half
+def echo(work):
+    return {"weights": Part(work.arrays["weights"])}
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1200)
+def test_a_model_over_4_gib_is_uploaded_pulled_pushed_saved_and_downloaded_bit_for_bit(
+    rig, tmp_path
+):
+    weights = np.random.default_rng(0).random((CLASSES, WIDTH), np.float32)
+    assert weights.nbytes > 2**32
+    path = tmp_path / "model.safetensors"
+    model_of(weights).save(path)
+
+    rig.server()
+    rig.worker("only")
+    run = toy.train(rig.client(), shards=1, first_move=there_and_back, init=path)
+    path.unlink()
+    traffic = run.wait().communication
+    assert min(traffic.bytes_down, traffic.bytes_up) > weights.nbytes
+    run.download(path)
+    run.delete()
+
+    returned = Model.load(path).weights
+    path.unlink()
+    assert returned.shape == weights.shape
+    for block in blocks(CLASSES, 4096):
+        assert np.array_equal(returned[block].view(np.uint32), weights[block].view(np.uint32))
