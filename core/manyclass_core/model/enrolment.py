@@ -12,7 +12,8 @@ from manyclass_core.data.labels import UNKNOWN, as_strings, positions, union
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_size
-from manyclass_core.model.dense_enrolment import mass_of, new_classes
+from manyclass_core.model.dense_enrolment import Enroller, mass_of
+from manyclass_core.model.landmarks import Landmarks
 
 if TYPE_CHECKING:
     from manyclass_core.model.model import Model
@@ -38,12 +39,7 @@ def add_classes(model: "Model", rows: Rows) -> "Model":
     larger, places = _with_classes(model, classes), positions(names, classes)
 
     if model.kind == "dense":
-        shares = weights / np.bincount(codes, weights)[codes]
-        averaging = sparse.csc_array((shares, (codes, owners)), (len(names), len(rows)), np.float32)
-        # How few rows a class is enrolled from says nothing about how rare it is.
-        mass = mass_of(model, np.maximum(counts, np.median(model.counts)))
-        means = _averaged(model, rows.features, averaging)
-        larger.weights[places], larger.bias[places] = new_classes(model, means, counts, mass)
+        larger = _enrol_dense(model, larger, rows.features, owners, places[codes], weights)
     else:
         from manyclass_core.model.sparse_enrolment import enrol
 
@@ -79,6 +75,36 @@ def _with_classes(model: "Model", classes: Array) -> "Model":
         counts=counts,
         landmarks=model.landmarks and model.landmarks.for_classes(sources),
     )
+
+
+def _enrol_dense(
+    old: "Model", model: "Model", features: Features, rows: Array, codes: Array, weights: Array
+) -> "Model":
+    """`model` is `old` with zeros for the new classes, and is written to."""
+    places, codes, counts = np.unique(codes, return_inverse=True, return_counts=True)
+    shares = weights / np.bincount(codes, weights)[codes]
+    averaging = sparse.csc_array((shares, (codes, rows)), (len(places), len(features)), np.float32)
+    enroller = Enroller.of(old)
+    with np.errstate(over="ignore", invalid="ignore"):
+        taught = Landmarks(places, _averaged(old, features, averaging), counts.astype(np.float32))
+        mass = model.counts.copy()
+        # How few rows a class is enrolled from says nothing about how rare it is.
+        mass[places] = np.maximum(counts, np.median(old.counts))
+        mass = mass_of(old, mass)
+        start = enroller.start(taught.means, taught.rows, mass[places])
+    model.weights[places], model.bias[places] = start
+    if model.landmarks is None or not np.isfinite(model.bias[places]).all():
+        return model
+
+    # These load Numba, which a closed-form model does without.
+    from manyclass_core.learning.split import Examples
+    from manyclass_core.model.rehearsal import Rehearsal
+
+    assert isinstance(features, np.ndarray)
+    rehearsal = Rehearsal(model, taught, mass, enroller.leeway, np.random.default_rng(0))
+    fitted = rehearsal.fit(features, Examples(rows, places[codes], weights))
+    model.weights[places], model.bias[places] = fitted
+    return replace(model, landmarks=taught.joined(model.landmarks))
 
 
 def _averaged(model: "Model", features: Features, averaging: sparse.csc_array) -> Array:

@@ -32,14 +32,16 @@ class Landmarks:
         return chosen[rows > 0], rows[rows > 0]
 
     def joined(self, older: Self | None) -> Self:
-        """Landmarks for the rows of both. These means stand where both have a class."""
+        """Landmarks for the rows of both."""
         parts = [self] if older is None else [self, older]
-        classes, firsts, owners = np.unique(
-            np.concatenate([part.classes for part in parts]), return_index=True, return_inverse=True
+        classes, means, rows = (
+            np.concatenate([part.to_arrays()[name] for part in parts]) for name in self.to_arrays()
         )
-        chosen, rows = self.choose(np.bincount(owners, np.concatenate([p.rows for p in parts])))
-        means = np.concatenate([part.means for part in parts], dtype=np.float32)[firsts[chosen]]
-        return type(self)(classes[chosen].astype(np.int32), means, rows)
+        chosen, stand_for = self.choose(totals := np.bincount(classes, rows))
+        places = positions(classes, chosen)
+        kept, merged = places != UNKNOWN, np.zeros((len(chosen), means.shape[1]), np.float32)
+        np.add.at(merged, places[kept], means[kept] * (rows / totals[classes])[kept, None])
+        return type(self)(chosen, merged, stand_for)
 
     def for_classes(self, sources: Array) -> Self | None:
         """For a new class list: class j was `sources[j]`. None if no landmark is left."""

@@ -70,12 +70,12 @@ class Model:
 
         return add_classes(self, as_rows(X, y, weights, columns=self.columns))
 
-    def remove_classes(self, labels: Iterable[int | str]) -> "Model":
+    def remove_classes(self, labels: Iterable[int | str] | int | str) -> "Model":
         """This model without those classes. The others keep their order of likelihood."""
         from manyclass_core.model.enrolment import remove_classes
 
-        names = [labels] if isinstance(labels, str) else list(labels)
-        return remove_classes(self, as_labels(names).names)
+        names = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
+        return remove_classes(self, as_labels(list(names)).names)
 
     def familiar_with(self, X: Any, y: Any = None) -> Self:
         """This model, with familiarity measured against labelled rows that it did not train on."""

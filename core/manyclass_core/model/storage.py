@@ -79,10 +79,15 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
     weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
     if not classes.shape == weights.shape[:-1] == bias.shape == counts.shape:
         raise ValueError("its classes, weights, bias and counts differ in length")
+    encoder = _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays))
+    if isinstance(encoder, DenseEncoder):
+        shape = len(encoder.centre), weights.shape[-1]
+        if encoder.basis.shape != shape:
+            raise ValueError(f"its basis has the shape {encoder.basis.shape}, not {shape}")
     familiarity, landmarks = under("familiarity", arrays), under("landmarks", arrays)
     return {
         "classes": classes,
-        "encoder": _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays)),
+        "encoder": encoder,
         "weights": weights,
         "bias": bias,
         "counts": counts,

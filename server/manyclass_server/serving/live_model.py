@@ -8,6 +8,7 @@ import numpy as np
 
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Sparse
+from manyclass_core.errors import describe
 from manyclass_core.model.dense_encoder import DenseEncoder
 from manyclass_core.model.model import Model
 
@@ -29,8 +30,8 @@ class LiveModel:
         self._seen = stamp
         try:
             model = self._load()
-        except (ValueError, MemoryError) as error:
-            _log.warning("Keeping the model already loaded: %s", error)
+        except Exception as error:  # Whatever is wrong with the file, requests must go on.
+            _log.warning("Keeping the model already loaded: %s", describe(error))
             return
         if self._stamp() == stamp:  # Else it was written to meanwhile, and may be half of each.
             self.model = model

@@ -75,6 +75,7 @@ def test_a_truncated_file_is_refused(path, kept):
         (lambda arrays, metadata: metadata.update(format_version="99"), "upgrade manyclass"),
         (lambda arrays, metadata: arrays.pop("bias"), "'bias' is missing"),
         (lambda arrays, metadata: arrays.update(bias=np.ones(2)), "differ in length"),
+        (lambda arrays, metadata: arrays.update(weights=np.ones((50, 3))), "its basis has"),
     ],
 )
 def test_a_foreign_file_is_refused(path, damage, cause):

@@ -1,20 +1,33 @@
 """The start of a run that continues a model. Its coordinates stay, so its weights keep meaning."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from manyclass_core.arrays import Array, prefixed, under
 from manyclass_core.data.labels import UNKNOWN, positions
-from manyclass_core.engine.plan import State
+from manyclass_core.engine.merge import merge
+from manyclass_core.engine.plan import Next, Rounds, State, move
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
 from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.dense.closed_form import with_held_out_rows
 from manyclass_core.learning.dense.discriminant import Discriminant
-from manyclass_core.learning.dense.survey import ClassSums
+from manyclass_core.learning.dense.judging import ENCODER, encoder_of, model_of, validate
+from manyclass_core.learning.dense.survey import ClassSums, matrix_of
+from manyclass_core.learning.milestones import record
+from manyclass_core.learning.split import split, split_reads
 from manyclass_core.model.dense_encoder import DenseEncoder
-from manyclass_core.model.dense_enrolment import mass_of, new_classes
+from manyclass_core.model.dense_enrolment import Enroller, mass_of
 from manyclass_core.model.landmarks import Landmarks
 from manyclass_core.model.model import Model
+from manyclass_core.model.rehearsal import Rehearsal
+
+# The share of the old model's rows whose classes a run may lack, and still train all classes.
+_MOST_ABSENT = 0.1
 
 
 def put_old_coordinates(state: State, old: Model) -> None:
@@ -40,11 +53,12 @@ def put_continued(state: State, old: Model, surveyed: ClassSums) -> None:
     more = surveyed[present].through(board["basis"] / board["scale"][:, None])
     if old.enrolment["trained"]:
         means, new = more.sums / more.mass[:, None], ~known[present]
-        weights[present[new]], bias[present[new]] = new_classes(
-            old, means[new], more.counts[new], mass_of(old, more.mass[new])
+        weights[present[new]], bias[present[new]] = Enroller.of(old).start(
+            means[new], more.counts[new], mass_of(old, more.mass[new])
         )
         marks = Landmarks(present, means, more.counts)
         inherited = old.landmarks and old.landmarks.for_classes(sources)
+        board.put_all(prefixed("taught", marks.to_arrays()))
         board.put_all(prefixed("landmarks", marks.joined(inherited).to_arrays()))
     else:
         weights[present], bias[present] = Discriminant.from_json(old.enrolment).absorb(
@@ -52,10 +66,86 @@ def put_continued(state: State, old: Model, surveyed: ClassSums) -> None:
         )
     # Adagrad's sums grow by about 1 a row, so a class moves less the more rows it has learned.
     board.put_all({"weights": weights, "bias": bias, "accumulators": 1 + counts})
+    board.put("mass", mass_of(old, counts + surveyed.mass).astype(np.float32))
     board.put("counts", board["counts"] + counts)
     state.notes["enrolment"] = dict(old.enrolment)
     if not old.enrolment["trained"]:
         put_landmarks(state, counts + surveyed.counts)
+
+
+def covers_old_classes(state: State) -> bool:
+    """Whether stages may run. On rows of only some classes, those would crowd out the rest."""
+    assert state.init is not None
+    counts = state.board["train.counts"][positions(state.init.classes, classes_of(state))]
+    return bool(state.init.counts[counts == 0].sum() <= _MOST_ABSENT * state.init.counts.sum())
+
+
+@move
+def enrol(state: State) -> Next:
+    """Teach the classes that have rows in this run, and leave the others exactly as they are."""
+    board = state.board
+    rehearsed = state.notes["enrolment"]["trained"]
+    start = {name: board[name] for name in ("weights", "bias")}
+    if rehearsed:
+        yield from _rehearse(state, everything=False)
+    model = continuable(state, model_of(state))
+    outcome = yield from validate(state, [0, board["weights"].shape[1]])
+    # Not `reach`: familiarity must not be measured anew on the rows of a few classes.
+    scores = [outcome.score(shard) for shard in range(state.shards)] if outcome else []
+    record(state, "enrolled classes", outcome and outcome.score(), scores, lambda: model)
+    if not rehearsed:
+        state.best = with_held_out_rows(state, model)
+    elif len(board["held.classes"]) and state.has_time_for():
+        board.put_all(start)
+        yield from _rehearse(state, everything=True)
+        state.best = replace(model, weights=board["weights"], bias=board["bias"])
+    state.progress.fraction = 1.0
+    return None
+
+
+def _rehearse(state: State, everything: bool) -> Rounds[None]:
+    assert state.init is not None
+    board, enrolment, leeway = state.board, state.notes["enrolment"], Enroller.of(state.init).leeway
+    marks = (name for name in board if name.startswith(("landmarks.", "taught.")))
+    updates = yield Task(
+        name_of(rehearse_shard),
+        reads=(*split_reads(board), *ENCODER, *marks, "weights", "bias", "counts", "mass"),
+        may_return={name: board[name].shape for name in ("weights", "bias")},
+        arguments={"enrolment": enrolment, "leeway": leeway, "everything": everything},
+    )
+    for name in ("weights", "bias"):
+        merge(board, updates, name, "sum")
+
+
+@worker_half
+def rehearse_shard(
+    work: Work, enrolment: dict[str, Any], leeway: float, everything: bool
+) -> Update:
+    """A class moves by this shard's share of all the rows that it has ever learned from."""
+    arrays, examples = work.arrays, split(work).everything if everything else split(work).train
+    if not len(examples):
+        return {}
+    weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
+    classes, own_counts = np.unique(examples.codes, return_counts=True)
+    known = Landmarks.from_arrays(under("taught", arrays))
+    places = known.classes.searchsorted(classes)
+    taught = Landmarks(classes, known.means[places], known.rows[places])
+    model = Model(
+        np.arange(len(bias)),
+        encoder_of(arrays["centre"], arrays["basis"], weights.shape[1]),
+        weights,
+        bias,
+        counts,
+        enrolment,
+        landmarks=Landmarks.from_arrays(under("landmarks", arrays)),
+    )
+    rehearsal = Rehearsal(model, taught, arrays["mass"], leeway, work.random(), work.tick)
+    fitted, fitted_bias = rehearsal.fit(matrix_of(work), examples)
+    shares = (own_counts / counts[classes]).astype(np.float32)
+    return {
+        "weights": Part((fitted - weights[classes]) * shares[:, None], classes),
+        "bias": Part((fitted_bias - bias[classes]) * shares, classes),
+    }
 
 
 def put_landmarks(state: State, counts: Array) -> None:
@@ -67,7 +157,9 @@ def put_landmarks(state: State, counts: Array) -> None:
 
 
 def continuable(state: State, model: Model) -> Model:
-    """The model with what adding classes to it needs, in as many coordinates as it has."""
+    """The model with what it inherits, and with what adding classes to it needs."""
+    if (old := state.init) is not None:
+        model = replace(model, familiarity=old.familiarity, reject=old.reject, network=old.network)
     if not model.enrolment["trained"]:
         return model
     width, marks = model.weights.shape[1], Landmarks.from_arrays(under("landmarks", state.board))
