@@ -39,6 +39,7 @@ def recovery() -> Figure:
         right.fill_between(widths, *np.quantile(errors, [0.1, 0.9], axis=1), alpha=0.2)
         print(f"{name}: median errors {medians.round(3)}, slope {slope(widths, medians):.2f}")
     right.set(xlabel="projected width m", ylabel="relative error", title="Falling like 1/√m")
+    right.set_ylim(bottom=0.015)  # room for the legend
     right.set_xticks(widths, map(str, widths))
     right.set_xticks([], minor=True)
     shares = (recovered * (1 - distortions) / distortions)[covered]
