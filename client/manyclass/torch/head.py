@@ -1,6 +1,6 @@
 """The last layer and its loss, for a network with very many classes."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 import torch
@@ -25,6 +25,8 @@ class ProjectedSoftmax(nn.Module):
     """
 
     counts: Tensor
+    # Told each row's loss and whether its label came first, in evaluation mode.
+    tally: Callable[[Tensor, Tensor], None] | None = None
 
     def __init__(
         self,
@@ -85,7 +87,9 @@ class ProjectedSoftmax(nn.Module):
         if self.training:
             losses = self._training_losses(vectors, labels)
         else:
-            losses, _ = exact.score(vectors, self.weight, self.bias, labels)
+            losses, hits = exact.score(vectors, self.weight, self.bias, labels)
+            if self.tally:
+                self.tally(losses, hits)
         if reduction == "none":
             return losses.new_zeros(y.shape).masked_scatter(y != IGNORED, losses)
         return losses.mean() if reduction == "mean" else losses.sum()
@@ -134,6 +138,8 @@ class ProjectedSoftmax(nn.Module):
             return rows[~outside], labels[~outside]
         return rows, labels
 
+    # Every batch has its own number of classes, and they are drawn in NumPy.
+    @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _training_losses(self, vectors: Tensor, labels: Tensor) -> Tensor:
         self.counts.index_add_(0, labels, torch.ones_like(labels))
         if self.draws >= self.n_classes:

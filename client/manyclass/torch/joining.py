@@ -1,5 +1,6 @@
 """Makes a user's training script one of a run's workers."""
 
+import logging
 import time
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext, suppress
@@ -16,14 +17,18 @@ from manyclass.sources import WorkerRows
 from manyclass.torch.models import load
 from manyclass.torch.trainer import Trainer, call_on_batch
 from manyclass_core.data.rows import Rows
+from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError, ManyClassError, StaleLeaseError, TrainingError
+from manyclass_core.learning.network.plan import begin
 from manyclass_core.limits import check_shards
 from manyclass_core.process import in_background
 from manyclass_core.status import RunStatus
 from manyclass_worker.holdings import Holdings
 from manyclass_worker.worker import Worker
+
+log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.25
 
@@ -40,6 +45,7 @@ def join(
     valid: Iterable[Any] = (),
     loss: Callable[[Any], Tensor] | None = None,
     proximal: float = 0.0,
+    max_grad_norm: float | None = None,
     time_limit: float | None = None,
     client: Client | None = None,
 ) -> RunStatus:
@@ -54,15 +60,18 @@ def join(
     if not 0 <= shard < shards:
         raise InputError(f"shard must be from 0 to {shards - 1}, not {shard}")
     loss = loss or partial(call_on_batch, module)
-    trainer = Trainer(module, optimizer, loader, valid, loss, passes, proximal)
+    trainer = Trainer(module, optimizer, loader, valid, loss, passes, proximal, max_grad_norm)
     keys = [f"{name}, shard {index}" for index in range(shards)]
     with nullcontext(client) if client else Client() as client:
-        while not (run := _under_way(client, name, keys)):
-            if shard == 0:
-                rows, move = WorkerRows(*keys), "network.plan.begin"
-                run = client.train(rows, name=name, first_move=move, time_limit=time_limit)
-                break
+        run = _under_way(client, name, keys)
+        if not run and shard == 0:
+            move = name_of(begin)
+            run = client.train(WorkerRows(*keys), name=name, first_move=move, time_limit=time_limit)
+        if not run:
+            log.warning("waiting for shard 0 to submit a run called %r", name)
+        while not run:
             time.sleep(_POLL_SECONDS)
+            run = _under_way(client, name, keys)
         _work(client, run, keys[shard], trainer)
         if not (status := run.wait()).has_model:
             raise TrainingError(f"run {run.id} was {status.reason}, before its first stage ended")
@@ -92,7 +101,7 @@ def _work(client: Client, run: Run, key: str, trainer: Trainer) -> None:
 
     def stop_with_run() -> None:
         with suppress(ManyClassError):  # The caller hears it from `run.wait`.
-            run.wait()
+            _narrate(run)
         worker.stop()
 
     # The loader has the rows. The server needs only to know who holds which shard.
@@ -102,6 +111,17 @@ def _work(client: Client, run: Run, key: str, trainer: Trainer) -> None:
     worker.work()
     if differences:
         raise _misfit(run.id, differences[0])
+
+
+def _narrate(run: Run) -> None:
+    """Until the run ends, log why it waits and how each stage validates."""
+    reason, loss = "", None
+    for status in run.watch():
+        if reason != (reason := status.reason) and reason and not status.ended:
+            log.warning("run %s: %s", run.id, reason)
+        if loss != (loss := status.valid_loss) and not status.ended:
+            scores = 100 * status.fraction, loss, 100 * (status.valid_top1 or 0)
+            log.info("%.0f%% done; validation loss %.3f, top-1 %.1f%%", *scores)
 
 
 def _misfit(run: str, difference: str) -> InputError:

@@ -33,7 +33,7 @@ def shared_tensors(module: nn.Module) -> dict[str, Tensor]:
     for name, tensor in module.state_dict(keep_vars=True).items():
         if isinstance(tensor, Tensor) and id(tensor) not in seen and _travels(name, tensor):
             seen.add(id(tensor))
-            own[f"network.{name}"] = tensor
+            own["network." + name.replace("_orig_mod.", "")] = tensor  # torch.compile adds that
     return own
 
 

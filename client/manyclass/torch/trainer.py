@@ -12,8 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
 
-from manyclass.torch import exact
-from manyclass.torch.head import ProjectedSoftmax
+from manyclass.torch.clipping import clip_grad_norm_
 from manyclass.torch.shared import as_array, assign, head_of, shapes_of, shared_tensors
 from manyclass_core.engine.merge import change
 from manyclass_core.engine.task import Part, Task, Update
@@ -35,11 +34,14 @@ class Trainer:
     loss: Callable[[Any], Tensor]
     passes: float
     proximal: float
+    max_grad_norm: float | None = None
     _batches: Iterator[Any] | None = field(default=None, init=False)
 
     def __post_init__(self) -> None:
         if isinstance(self.valid, Iterator):
             raise InputError("valid is gone through more than once, so it cannot be an iterator")
+        if self.max_grad_norm is not None and not self.max_grad_norm > 0:
+            raise InputError(f"max_grad_norm must be above 0, not {self.max_grad_norm}")
         self._tensors = shared_tensors(self.module)
         self._step_sizes = [float(group["lr"]) for group in self.optimizer.param_groups]
         rows, batch = _rows_and_batch(self.loader)
@@ -83,6 +85,8 @@ class Trainer:
                 self.optimizer.zero_grad()
                 loss = self.loss(rows)
                 loss.backward()
+                if self.max_grad_norm is not None:
+                    clip_grad_norm_(self.module.parameters(), self.max_grad_norm)
                 pull_back()
                 self.optimizer.step()
                 losses.append(loss.detach())
@@ -97,18 +101,18 @@ class Trainer:
     def _score(self, work: Work) -> Update:
         assign(self._tensors, work.arrays)
         self.module.eval()
-        totals = np.zeros(3)
+        head, totals = head_of(self.module), np.zeros(3)
 
-        def tally(head: ProjectedSoftmax, args: Any, kwargs: Any) -> None:
-            given = dict(zip("xy", args, strict=False)) | kwargs
-            rows, labels = head.labelled(given["x"], given["y"])
-            losses, hits = exact.score(head.project(rows), head.weight, head.bias, labels)
-            totals[:] += len(rows), int(hits.sum()), float(losses.sum())
+        def tally(losses: Tensor, hits: Tensor) -> None:
+            totals[:] += len(losses), int(hits.sum()), float(losses.sum())
             work.tick(0)
 
-        with head_of(self.module).register_forward_pre_hook(tally, with_kwargs=True):
+        head.tally = tally
+        try:
             for rows in self.valid:
                 self.loss(rows)
+        finally:
+            head.tally = None
         return {"totals": Part(totals)}
 
     def _changes(self, work: Work) -> dict[str, Part]:

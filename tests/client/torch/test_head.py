@@ -8,7 +8,7 @@ torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 from torch.nn import functional as F
 
 from manyclass import InputError
-from manyclass.torch import ProjectedSoftmax
+from manyclass.torch import ProjectedSoftmax, clip_grad_norm_
 
 
 def batch(device="cpu", rows=32, width=24, classes=500):
@@ -60,6 +60,21 @@ def test_only_the_scored_classes_have_a_gradient_and_dense_ones_are_the_same(dev
     rows = set(head.weight.grad.coalesce().indices()[0].tolist())
     assert set(y.tolist()) <= rows and 20 <= len(rows) <= 20 + len(y)
     torch.testing.assert_close(head.weight.grad.to_dense(), dense.weight.grad)
+
+
+def test_accumulated_sparse_gradients_clip_as_dense_ones_do(device):
+    head = ProjectedSoftmax(24, 500, width=8, draws=200, device=device)
+    dense = copy.deepcopy(head)
+    dense.sparse = False
+    for each in (head, dense):
+        torch.manual_seed(1)
+        for _ in range(2):
+            each(*batch(device)).backward()
+    norm = torch.nn.utils.clip_grad_norm_(dense.parameters(), 0.1)
+    assert norm > 0.2
+    torch.testing.assert_close(clip_grad_norm_(head.parameters(), 0.1), norm)
+    for ours, theirs in zip(head.parameters(), dense.parameters(), strict=True):
+        torch.testing.assert_close(ours.grad.to_dense(), theirs.grad)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])

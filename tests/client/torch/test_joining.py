@@ -106,6 +106,20 @@ def test_the_proximal_term_holds_the_network_near_where_it_was(client):
     assert sum(distance(100)) < sum(distance(0)) / 4
 
 
+def test_a_compiled_network_trains_with_clipped_gradients_and_loads_into_a_plain_one(client):
+    network, norms = Network(), []
+    optimizer = torch.optim.Adam(network.parameters(), 0.02)
+
+    def measure(*_):
+        norms.append(torch.cat([p.grad.to_dense().flatten() for p in network.parameters()]).norm())
+
+    optimizer.register_step_pre_hook(measure)
+    compiled, batches = torch.compile(network, backend="eager"), [rows(32, n) for n in range(20)]
+    status = join(compiled, optimizer, batches, name="", passes=8, max_grad_norm=0.1, client=client)
+    load(plain := Network().eval(), client.run(status.id).result())
+    assert max(norms) == pytest.approx(0.1, rel=1e-3) and top1(plain, *rows(500, 77)) > 0.9
+
+
 def test_a_worker_killed_mid_run_rejoins_when_it_is_started_again(rig, client, start):
     survivor = start(Network(), 1, 2)
     command = [sys.executable, "-m", "tests.client.torch.script", rig.address, "0", "70"]
@@ -163,6 +177,7 @@ def test_a_loss_that_is_not_finite_fails_the_run_with_its_cause(client):
     ("arguments", "message"),
     [
         ({"shard": 1}, "shard must be from 0 to 0"),
+        ({"max_grad_norm": -1}, "max_grad_norm must be above 0"),
         ({"passes": 0}, "passes must be above 0"),
         ({"loader": iter([])}, "must have a length"),
         ({"valid": iter([])}, "more than once"),
