@@ -13,7 +13,7 @@ BASIS_MATRICES = 12
 # The within-class covariance is shrunk by at least this share of its mean eigenvalue.
 _SHRINK = 0.1
 # The mean of a class of this many rows counts half when choosing directions: less is mostly noise.
-_TRUSTED_ROWS = 8
+TRUSTED_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +46,7 @@ def fit_basis(
     rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
     unit = unit_scales(scatter.diagonal() / mass, scale)
     to_unit = np.outer(unit, unit) / mass
-    trust = classes.counts / (classes.counts + _TRUSTED_ROWS)
+    trust = classes.counts / (classes.counts + TRUSTED_ROWS)
     between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
     trusted = _scatter_of_means(classes, trust) * to_unit
     spare_rows = rows - len(classes.counts)

@@ -16,9 +16,10 @@ from manyclass_core.learning.dense.judging import (
     sketch_of,
     uneven,
     validate,
+    was_far_off,
 )
 from manyclass_core.learning.dense.survey import ClassSums
-from manyclass_core.learning.validation import RIVALS, Outcome
+from manyclass_core.learning.validation import Outcome
 from manyclass_core.model.model import Model
 
 # Gaussian classes would have 1. Real ones have heavier tails, and take from 0.03 to 0.3.
@@ -53,16 +54,15 @@ def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Ou
         if (first := (yield from validate(state, edges, sketch=sketch))) is None:
             return ()
         outcome, biases = _rescale(state, first, edges, finely=True)
-        # Rivals drawn under a model that was far off say too little about the new one.
-        if classes <= RIVALS or first.loss - outcome.loss < 0.5:
+        if not was_far_off(first, outcome):
             break
         sketch = None
     leading = edges.index(projected_width)
     return outcome, outcome.of_bands(leading, biases[leading - 1])
 
 
-def put_first_iterate(state: State, projected: Outcome, width: int) -> tuple[float, float]:
-    """Put the model that the stages start from on the board; return its loss and share.
+def put_first_iterate(state: State, projected: Outcome, width: int) -> float:
+    """Put the model that the stages start from on the board, and return its loss.
 
     A class's mean holds its own rows, so the closed form looks better on them than it is and
     steps fail to correct it. The less of the labels it explains, the less of it is kept.
@@ -73,7 +73,7 @@ def put_first_iterate(state: State, projected: Outcome, width: int) -> tuple[flo
     bias = share * projected.bias + (1 - share) * prior
     weights = share * board["weights"][:, :width]
     board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
-    return Outcome(replace(contests, dots=share * contests.dots), bias).loss, share
+    return Outcome(replace(contests, dots=share * contests.dots), bias).loss
 
 
 def with_held_out_rows(state: State, model: Model) -> Model:

@@ -13,9 +13,16 @@ from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.dense.basis import TRUSTED_ROWS
 from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
 from manyclass_core.learning.split import split_reads
-from manyclass_core.learning.validation import Contests, Outcome, contest_shapes, hold_contests
+from manyclass_core.learning.validation import (
+    RIVALS,
+    Contests,
+    Outcome,
+    contest_shapes,
+    hold_contests,
+)
 from manyclass_core.model.dense_encoder import DenseEncoder
 from manyclass_core.model.model import Model
 
@@ -88,9 +95,9 @@ def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
 def trained_knobs(state: State, bands: int) -> list[Knob]:
     """A temperature, and corrections for rare classes, which overfit their few rows."""
     every, prior = range(bands), np.log(state.board["train.mass"])
-    temperature = Knob(1, every, offset=state.board["bias"] - prior)
     if not uneven(state):
-        return [temperature]
+        return [Knob(1, every, offset=state.board["bias"])]
+    temperature = Knob(1, every, offset=state.board["bias"] - prior)
     rarity = state.board["train.counts"] ** -0.5
     return [temperature, Knob(0.3, every, rarity), Knob(1, offset=rarity), Knob(0.2, offset=prior)]
 
@@ -109,6 +116,11 @@ def uneven(state: State) -> bool:
     return bool(np.log(state.board["counts"]).std() > 0.25)
 
 
+def usual_rows(state: State) -> float:
+    """The size of the class that the average training row is in."""
+    return float(np.average(counts := state.board["train.counts"], weights=counts))
+
+
 def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[Knob]) -> Outcome:
     """Calibrate the model on the board."""
     calibration = calibrate(outcome, knobs)
@@ -118,3 +130,35 @@ def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[K
         np.multiply(state.board["weights"][band], gains[:, None], out=weights[band])
     state.board.put_all({"weights": weights, "bias": calibration.outcome.bias})
     return calibration.outcome
+
+
+def calibrated(state: State) -> Rounds[Outcome]:
+    """Validate and calibrate the trained model on the board."""
+    edges = [0, state.board["weights"].shape[1]]
+    for _ in range(3):
+        first = yield from validate(state, edges)
+        assert first is not None
+        if state.init is not None:  # It may once have learned from these rows.
+            return first
+        if not was_far_off(first, outcome := tune(state, first, edges, trained_knobs(state, 1))):
+            break
+    return outcome
+
+
+def was_far_off(before: Outcome, after: Outcome) -> bool:
+    """Whether rivals drawn before a calibration say too little about the model after it."""
+    return len(before.bias) > RIVALS and before.loss - after.loss >= 0.5
+
+
+def even_out(state: State) -> bool:
+    """Give every class's weights one length and no bias where that is due, and say if it was.
+
+    Grown from zero on a few rows, classes of one size differ in length mostly by chance.
+    """
+    if state.settings.closed_form or uneven(state) or usual_rows(state) > 2 * TRUSTED_ROWS:
+        return False
+    weights = state.board["weights"]
+    lengths = np.sqrt(np.einsum("ij,ij->i", weights, weights))[:, None]
+    gains = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
+    state.board.put_all({"weights": weights * gains, "bias": np.zeros(len(weights), np.float32)})
+    return True

@@ -22,11 +22,15 @@ from manyclass_core.learning.dense.closed_form import (
 )
 from manyclass_core.learning.dense.continuing import (
     continuable,
+    covers_old_classes,
+    enrol,
     put_continued,
     put_landmarks,
     put_old_coordinates,
 )
 from manyclass_core.learning.dense.judging import (
+    calibrated,
+    even_out,
     explained_share,
     model_of,
     scout,
@@ -34,6 +38,7 @@ from manyclass_core.learning.dense.judging import (
     trained_knobs,
     tune,
     validate,
+    was_far_off,
 )
 from manyclass_core.learning.dense.recovery import recover_weights
 from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, projected_width
@@ -70,12 +75,15 @@ def begin(state: State) -> Next:
     progress.fraction = 0.2
     if state.init is not None:
         put_continued(state, state.init, classes)
-        return resume
+        return resume if covers_old_classes(state) else enrol
     gaussian_seed = state.settings.seed if state.settings.projection == "gaussian" else None
     basis = fit_basis(classes, scatter, board["scale"], kept, gaussian_seed)
     board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
     put_closed_form(state, classes, basis)
-    state.notes["enrolment"]["balanced"] = state.settings.class_weight == "balanced"
+    state.notes["enrolment"] |= {
+        "balanced": state.settings.class_weight == "balanced",
+        "spread": (basis.precisions**-0.5).tolist(),
+    }
     return start
 
 
@@ -92,7 +100,8 @@ def start(state: State) -> Next:
     if state.settings.closed_form:
         reach(state, CLOSED_FORM, model_of(state), whole)
         state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
-    loss, explained = put_first_iterate(state, projected, kept)
+    loss = put_first_iterate(state, projected, kept)
+    explained = explained_share(state, whole) if state.settings.closed_form else 0
     course = _schedule(state).first_course(loss, explained, state.settings.step_size)
     return _open_stage(state, "projected", course)
 
@@ -101,9 +110,7 @@ def start(state: State) -> Next:
 def resume(state: State) -> Next:
     """Start the stages from the model that this run continues."""
     outcome = yield from validate(state, [0, state.board["weights"].shape[1]])
-    assert state.init is not None
-    model = replace(continuable(state, model_of(state)), familiarity=state.init.familiarity)
-    reach(state, CONTINUED, model, outcome)
+    reach(state, CONTINUED, continuable(state, model_of(state)), outcome)
     if outcome is None:
         return conclude
     state.board.put_all({"losses.whole": outcome.losses, "losses.projected": outcome.losses})
@@ -131,20 +138,18 @@ def train(state: State) -> Next:
 @move
 def judge(state: State) -> Next:
     board, phase = state.board, state.progress.phase
-    edges = [0, board["weights"].shape[1]]
-    outcome = yield from validate(state, edges)
-    assert outcome is not None
-    if state.init is None:  # Otherwise these rows may be ones that the model once learned from.
-        outcome = tune(state, outcome, edges, trained_knobs(state, 1))
+    even_out(state)
+    outcome = yield from calibrated(state)
     _reach_trained(state, _MILESTONES[phase], outcome)
     before = Course(**state.notes["course"])
     if not outcome.loss < before.loss:
         board.put_all({name: board[f"before.{name}"] for name in TRAINED})
-    course = before.after(outcome.loss, _beats(state, outcome, "projected"), _schedule(state))
+    course = before.after(outcome.loss, _pays(state, outcome), _schedule(state))
     if not course.over or not state.has_time_for():
         return _open_stage(state, phase, course)
     state.notes["course"] = asdict(course)
-    return recover if course.paid and edges[1] < board["basis"].shape[1] else conclude
+    projected = board["weights"].shape[1] < board["basis"].shape[1]
+    return recover if course.paid and projected else conclude
 
 
 @move
@@ -156,16 +161,18 @@ def recover(state: State) -> Next:
     edges = [0, schedule.width, board["weights"].shape[1]]
     glimpse = yield from scout(state, edges)
     sketch = sketch_of(glimpse, edges, [board["bias"]]) if glimpse else None
-    outcome = yield from validate(state, edges, sketch=sketch)
-    assert outcome is not None
-    outcome = tune(state, outcome, edges, [*trained_knobs(state, 2), *knobs])
+    first = yield from validate(state, edges, sketch=sketch)
+    assert first is not None
+    outcome = tune(state, first, edges, [*trained_knobs(state, 2), *knobs])
+    if even_out(state) or was_far_off(first, outcome):
+        outcome = yield from calibrated(state)
     _reach_trained(state, "recovery", outcome)
     wide = _schedule(state)
     # What one step in the new coordinates gained tells what more of them would.
     if course.loss - outcome.loss < 2 * wide.bar * outcome.loss:
         return conclude
     board.put("accumulators", board["accumulators"] * board["variances"].mean())
-    return _open_stage(state, "finish", Course(wide.step_size / 2, outcome.loss))
+    return _open_stage(state, "finish", Course(wide.step_size / 2, outcome.loss, halvings=1))
 
 
 @move
@@ -192,12 +199,16 @@ def conclude(state: State) -> Next:
 def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
     # In a tie the closed form is kept: it holds up far better when new rows differ from these.
     model = continuable(state, model_of(state, trained=True))
-    reach(state, name, model, outcome, _beats(state, outcome, "whole"))
+    losses = state.board.get("losses.whole")
+    reach(state, name, model, outcome, losses is None or outcome.beats(losses))
 
 
-def _beats(state: State, outcome: Outcome, closed_form: str) -> bool:
-    losses = state.board.get(f"losses.{closed_form}")
-    return losses is None or outcome.beats(losses)
+def _pays(state: State, outcome: Outcome) -> bool:
+    """Whether stages gained enough to matter beside what the projection cost the closed form."""
+    if (whole := state.board.get("losses.whole")) is None:
+        return True
+    projected = state.board["losses.projected"]
+    return outcome.beats(projected - max(0, np.mean(projected - whole)) / 8)
 
 
 def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
@@ -217,4 +228,12 @@ def _draws(state: State) -> int:
 
 def _schedule(state: State) -> Schedule:
     classes, width = state.board["weights"].shape
-    return Schedule(state.progress.rows, classes, width, state.shards)
+    settings = state.settings
+    return Schedule(
+        state.progress.rows,
+        classes,
+        width,
+        state.shards,
+        not settings.closed_form,
+        settings.link_speed,
+    )

@@ -15,6 +15,8 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob
+from manyclass_core.learning.dense.basis import TRUSTED_ROWS
+from manyclass_core.learning.dense.judging import usual_rows
 from manyclass_core.learning.dense.steps import (
     encoded_rows,
     logit_gradient,
@@ -27,23 +29,26 @@ from manyclass_core.learning.split import split
 
 _BATCH = 512
 # The damping's constant part, for coordinates of variance 1; validation corrects it.
-_RIDGE = 80
+_RIDGE = 120
 
 
 def damping(curvature: Array, variances: Array) -> Array:
     """classes × coordinates: what G is divided by."""
-    divisors: Array = 2 * np.multiply.outer(curvature, variances) + _RIDGE
+    divisors: Array = 5 * np.multiply.outer(curvature, variances) + _RIDGE
     return divisors
 
 
 def dual_task(state: State, draws: int, exact: bool = False) -> Task:
     """Asks for H and G: `exact` over the standardised columns, or in 8 bits over the others."""
     classes, width = state.progress.classes, state.progress.width
+    # A class of a few rows has learned them by heart, which leaves their duals near 0. Softer
+    # logits stand in for those of rows that it had not seen.
+    softening = 1 if exact else (1 + TRUSTED_ROWS / usual_rows(state)) ** -2
     return Task(
         name_of(sum_duals),
         reads=(*row_reads(state), *weight_reads(state), "bias", "scale"),
         may_return=coarse_shapes("duals", (classes, width)) | {"curvature": (classes,)},
-        arguments={"draws": draws, "exact": exact},
+        arguments={"draws": draws, "exact": exact, "softening": softening},
     )
 
 
@@ -68,7 +73,7 @@ def recover_weights(state: State, draws: int) -> Rounds[list[Knob]]:
 
 
 @worker_half
-def sum_duals(work: Work, draws: int, exact: bool) -> Update:
+def sum_duals(work: Work, draws: int, exact: bool, softening: float) -> Update:
     weights, bias = pulled_weights(work), work.arrays["bias"]
     classes, kept = weights.shape
     others = work.arrays["basis"][:, kept:] / work.arrays["scale"][:, None]
@@ -77,7 +82,7 @@ def sum_duals(work: Work, draws: int, exact: bool) -> Update:
     duals = np.zeros((classes, len(others) if late else others.shape[1]), np.float32)
     curvature = np.zeros(classes, np.float32)
     for chosen, candidates in sampled_batches(work, split(work).train, [0, 1], _BATCH, draws):
-        vectors = encoded_rows(work, kept, chosen.rows)
+        vectors = np.float32(softening) * encoded_rows(work, kept, chosen.rows)
         _, gradient = logit_gradient(vectors, chosen.weights, candidates, weights, bias)
         rows = standardised(matrix_of(work)[chosen.rows], work.arrays)
         signs = np.full(len(candidates.classes), -1, np.float32)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from manyclass_core.learning.link import affordable_rounds
 from manyclass_core.learning.stages import Stage
 
 DRAWS = 300
@@ -26,6 +27,8 @@ class Schedule:
     classes: int
     width: int  # of the weights being trained
     shards: int
+    from_zero: bool = False
+    link_speed: float | None = None
 
     @property
     def batch(self) -> int:
@@ -34,13 +37,18 @@ class Schedule:
     @property
     def passes(self) -> float:
         """A stage's length. Small data needs a number of steps more than a number of passes."""
-        return max(2 / 3, min(64 * self.batch * self.shards / self.rows, 4))
+        least = 1 if self.from_zero else 2 / 3  # From zero, a row that is not met is not known.
+        return max(least, min(64 * self.batch * self.shards / self.rows, 4))
+
+    @property
+    def flops(self) -> float:
+        """Of a stage."""
+        return 4 * self.passes * self.rows * self.width * min(self.classes, DRAWS + self.batch)
 
     @property
     def bar(self) -> float:
         """The share of the loss that a stage must gain to pay: less is asked of cheap ones."""
-        flops = 4 * self.passes * self.rows * self.width * min(self.classes, DRAWS + self.batch)
-        return float(np.clip(0.01 * (flops / 1e11) ** (1 / 3), 0.001, 0.02))
+        return float(np.clip(0.01 * (self.flops / 1e11) ** (1 / 3), 0.001, 0.02))
 
     @property
     def step_size(self) -> float:
@@ -48,13 +56,15 @@ class Schedule:
 
     def first_course(self, loss: float, explained: float, step_size: float | None) -> "Course":
         """Where stages are dear and the start explains nearly all, one careful stage is tried."""
-        halvings = 2 if explained > 0.95 and self.bar > 0.005 else 0
+        halvings = 2 if explained > 0.9 and self.bar > 0.005 else 0
         return Course(step_size or self.step_size / 2**halvings, loss, halvings=halvings)
 
     def stage(self, number: int, step_size: float) -> Stage:
         """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
-        first = min(2 * self.shards, 6)
-        return Stage(step_size, self.passes, math.ceil(first / 2**number), self.batch)
+        wanted = math.ceil(min(2 * self.shards, 6) / 2**number)
+        traffic = 2 * self.shards * self.classes * self.width  # a byte a weight, each way
+        rounds = affordable_rounds(wanted, self.link_speed, self.flops / self.shards, traffic)
+        return Stage(step_size, self.passes, rounds, self.batch)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyclass_core.arrays import Array, blocks
-from manyclass_core.engine.merge import add_rows, row_sums, total
+from manyclass_core.engine.merge import add_rows, coarse_shapes, row_sums, total
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task, Update, whole
@@ -14,12 +14,15 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
 from manyclass_core.learning.split import Examples, split, split_reads
 from manyclass_core.model.dense_encoder import centred
+from manyclass_core.rounding import rounded
 
 # What a task must read for its worker half to call `standardised`.
 ORIGIN = ("centre", "scale")
 
 _SAMPLE_ROWS = 2048
 _FEW_ROWS = 256
+# So many class sums travel in 16 bits. Their errors average out in the covariances.
+_MANY_SUMS = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +83,8 @@ def take_survey(state: State) -> Rounds[tuple[ClassSums, Array]]:
         name_of(sum_rows),
         reads=(*split_reads(state.board), *ORIGIN),
         returns={"scatter": (width, width)},
-        may_return={f"{side}.{name}": sizes[name] for side in ("train", "held") for name in sizes},
+        may_return={f"{side}.{name}": sizes[name] for side in ("train", "held") for name in sizes}
+        | coarse_shapes("train.sums", sizes["sums"]),
     )
     held = row_sums(updates, "held.tallies", sizes["tallies"])
     present = np.flatnonzero(held[:, 1])
@@ -126,6 +130,9 @@ def sum_rows(work: Work) -> Update:
                     scatter += rows.T @ rows
         tallies = np.column_stack([mass, counts[classes]])
         update |= {f"{side}.sums": Part(sums, classes), f"{side}.tallies": Part(tallies, classes)}
+        if side == "train" and sums.size > _MANY_SUMS:
+            multiples, steps = rounded(sums, np.int16)
+            update |= {"train.sums": Part(multiples, classes), "train.sums.steps": Part(steps)}
     if not (finite := np.isfinite(scatter.diagonal())).all():
         raise InputError(
             f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
