@@ -1,6 +1,6 @@
 """Writes predictions as JSON lines, CSV or Parquet, a block at a time.
 
-Arrow builds each block's text whole, so the cost in Python is per distinct label, not per cell.
+Arrow builds each block's text whole, so the cost in Python is per distinct label, not per row.
 """
 
 import json
@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from manyclass_core.arrays import Array
 from manyclass_core.data import arrow
 from manyclass_core.data.arrow import ArrowArray
-from manyclass_core.data.labels import Labels, as_strings
+from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
 from manyclass_core.model.model import Model
@@ -25,8 +25,6 @@ from manyclass_core.model.model import Model
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
-
-Spell = Callable[[str], str]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,14 +43,19 @@ class Predictions:
             extras["rejected"] = ranking.rejected
         return cls(model.classes, ranking.positions, ranking.probabilities, rows.ids, extras)
 
-    def labels(self, spell: Spell) -> ArrowArray:
+    def labels(self, spell: Callable[[ArrowArray], ArrowArray] = lambda names: names) -> ArrowArray:
         """All rows' labels, one after another."""
         used = Labels.one_each(self.positions.ravel())
-        names = _spelt(as_strings(self.classes[used.names]), spell)
-        return names.take(arrow.from_numbers(used.codes.values))
+        names = self.classes[used.names]
+        if names.dtype == object:
+            written = arrow.from_strings(Strings.of(names))
+        else:
+            written = _written(names)
+        return spell(written).take(arrow.from_numbers(used.codes.values))
 
-    def spelt_ids(self, spell: Spell) -> ArrowArray:
-        return _spelt(self.ids.tolist() if self.ids else [""] * len(self.positions), spell)
+    @property
+    def written_ids(self) -> ArrowArray:
+        return arrow.from_strings(self.ids or Strings.of([""] * len(self.positions)))
 
     def by_row(self, flat: ArrowArray) -> ArrowArray:
         starts = np.arange(len(self.positions) + 1) * self.positions.shape[1]
@@ -61,10 +64,10 @@ class Predictions:
 
 def write_jsonl(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     for block in blocks:
-        id = ['"id": ', block.spelt_ids(_json_string), ", "] if block.ids else []
+        id = ['"id": ', _json_strings(block.written_ids), ", "] if block.ids else []
         labels, probabilities = (
             pc.binary_join(block.by_row(flat), arrow.scalar(", "))
-            for flat in (block.labels(_json_string), _written(block.probabilities))
+            for flat in (block.labels(_json_strings), _written(block.probabilities))
         )
         extras = ([f', "{name}": ', _written(values)] for name, values in block.extras.items())
         lists = ['"labels": [', labels, '], "probabilities": [', probabilities, "]"]
@@ -77,8 +80,8 @@ def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     names = ["id"] * bool(first.ids) + [f"label_{rank},probability_{rank}" for rank in ranks]
     file.write(",".join([*names, *first.extras]).encode() + b"\n")
     for block in blocks:
-        id = [block.spelt_ids(_csv_cell), ","] if first.ids else []
-        pairs = _joined(block.labels(_csv_cell), ",", _written(block.probabilities))
+        id = [_csv_cells(block.written_ids), ","] if first.ids else []
+        pairs = _joined(block.labels(_csv_cells), ",", _written(block.probabilities))
         ranked = pc.binary_join(block.by_row(pairs), arrow.scalar(","))
         extras = ([",", _written(values)] for values in block.extras.values())
         _write(_joined(*id, ranked, *chain(*extras), "\n"), file)
@@ -88,8 +91,8 @@ def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     from pyarrow.parquet import ParquetWriter
 
     def table(block: Predictions) -> pa.Table:
-        columns = {"id": block.spelt_ids(str)} if first.ids else {}
-        columns["labels"] = block.by_row(block.labels(str))
+        columns = {"id": block.written_ids} if first.ids else {}
+        columns["labels"] = block.by_row(block.labels())
         columns["probabilities"] = block.by_row(arrow.from_numbers(block.probabilities))
         columns |= {name: arrow.from_numbers(values) for name, values in block.extras.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
@@ -109,10 +112,14 @@ def _peek(blocks: Iterable[Predictions]) -> tuple[Predictions, Iterator[Predicti
     return first, chain([first], rest)
 
 
-def _json_string(text: str) -> str:
+def _json_strings(texts: ArrowArray) -> ArrowArray:
     """Readable in any script, but with nothing that a terminal or a line splitter acts on."""
-    escape = json.encoder.encode_basestring if text.isprintable() else json.dumps
-    return escape(text)
+    special = r'["\\\pC\p{Zl}\p{Zp}]'
+    return _joined('"', _respelt(texts, special, lambda text: json.dumps(text)[1:-1]), '"')
+
+
+def _csv_cells(texts: ArrowArray) -> ArrowArray:
+    return _respelt(texts, r'^[-+=@\pC\pZ]|[",;\t\r\n]', _csv_cell)
 
 
 def _csv_cell(text: str) -> str:
@@ -121,12 +128,15 @@ def _csv_cell(text: str) -> str:
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
 
 
-def _spelt(texts: Iterable[str], spell: Spell) -> ArrowArray:
-    return arrow.from_strings(Strings.of(map(spell, texts)))
+def _respelt(texts: ArrowArray, pattern: str, spell: Callable[[str], str]) -> ArrowArray:
+    """Only the few texts that match the pattern pass through Python."""
+    odd = pc.match_substring_regex(texts, pattern)
+    spelt = Strings.of(map(spell, texts.filter(odd).to_pylist()))
+    return pc.replace_with_mask(texts, odd, arrow.from_strings(spelt))
 
 
 def _written(numbers: Array) -> ArrowArray:
-    """In the fewest digits that give the same float32 back."""
+    """In the fewest digits that give the same number back."""
     return arrow.from_numbers(numbers).cast(pa.large_string())
 
 

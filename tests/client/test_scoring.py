@@ -138,13 +138,13 @@ def test_the_top_five_of_200000_classes_are_the_head_of_all_of_them():
 
 
 def test_labels_and_ids_stay_text_in_every_output():
-    names = ["=1+1", "<script>x</script>", '-1,"2"\n\x1b[0m\u2028', "-1", "@a", "字"]
+    names = ["=1+1", "<script>x</script>", '-1,"2"\n\x1b[0m\u2028', "-1", " @a", "字\\"]
     model_of(names).save("model")
     asked = "id,a,b,c,d,e,f\n+cmd,6,5,4,3,2,1\n"
     assert predictions("--top", "all", input=asked)[0]["labels"] == names
     written = run("predict", "model", "--top", "all", "--out-format", "csv", input=asked)
     (row,) = csv.DictReader(io.StringIO(written))
-    safe = ["'=1+1", names[1], f"'{names[2]}", "-1", "'@a", "字"]
+    safe = ["'=1+1", names[1], f"'{names[2]}", "-1", "' @a", "字\\"]
     assert [row[f"label_{rank}"] for rank in range(1, 7)] == safe and row["id"] == "'+cmd"
 
 

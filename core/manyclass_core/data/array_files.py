@@ -20,6 +20,7 @@ from manyclass_core.data.source import Source, first_line
 from manyclass_core.errors import InputError
 
 _SPARSE_ARRAYS = {"format", "shape", "data"}
+_EMPTY_ROWS = 1 << 24
 
 
 def read_npy(source: Source) -> Iterator[Rows]:
@@ -133,4 +134,7 @@ def _sparse_matrix(source: Source) -> Any:
         matrix = sparse.load_npz(file)
     if hasattr(matrix, "check_format"):
         matrix.check_format(full_check=True)
+    # Some layouts only declare their height, and each row will take memory.
+    if matrix.shape[0] > _EMPTY_ROWS + 100 * matrix.nnz:
+        raise InputError(f"declares {matrix.shape[0]:,} rows but holds {matrix.nnz:,} values")
     return matrix

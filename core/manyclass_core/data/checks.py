@@ -8,8 +8,10 @@ import numpy as np
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.errors import InputError
+from manyclass_core.limits import MAX_WIDTH
 
 FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
+MOST_COLUMNS = 2 * MAX_WIDTH
 _CACHED_VALUES = 1 << 17
 
 
@@ -30,6 +32,12 @@ def quoted(text: str) -> str:
 def listed(names: Sequence[str]) -> str:
     shown = ", ".join(map(quoted, names[:6]))
     return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown or "none"
+
+
+def check_columns(count: int) -> None:
+    """Before Arrow is asked, which takes kilobytes for each column however short."""
+    if count > MOST_COLUMNS:
+        raise InputError(f"has {count:,} columns; the limit for a table is {MOST_COLUMNS:,}")
 
 
 def check_values(rows: Rows, numbers: range) -> None:

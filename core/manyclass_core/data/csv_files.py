@@ -12,7 +12,7 @@ from pyarrow import csv as arrow_csv
 
 from manyclass_core.arrays import Array
 from manyclass_core.data.arrow import ArrowArray, scalar
-from manyclass_core.data.checks import quoted
+from manyclass_core.data.checks import check_columns, quoted
 from manyclass_core.data.csv_header import Header, find_header
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import LONGEST_LINE, Source, bare_cells
@@ -34,6 +34,7 @@ def read_csv(source: Source) -> Iterator[Rows]:
         header = Header.unnamed("\t", first.lstrip().partition(b"\n")[0].count(b"\t") + 1)
     else:
         header = find_header(first, options)
+    check_columns(len(header.names))
     if not (header.named or options.labelled or set(options.columns) & set(header.names)):
         options = replace(options, columns=())  # Like an array, it is taken in the model's order.
     body = header.lines + 1, first.split(b"\n", header.lines)[-1]

@@ -16,6 +16,7 @@ from manyclass_core.errors import InputError
 
 _LINES_ABOVE_HEADER = 50
 _SNIFFED_BYTES = 1 << 16
+_MOST_SNIFFED = 1 << 19  # DuckDB's time grows faster than the length of a line.
 _DELIMITERS = ",;\t|"
 _NO_DELIMITER = "\x1f"
 _NUMBER = re.compile(r"[-+]?[.,]?\d[\d.,]*([eE][-+]?\d+)?")
@@ -39,12 +40,18 @@ def find_header(block: bytes, options: ReadOptions) -> Header:
     wanted = options.known_names
     if plain := _naming(wanted, top[:1], ","):
         return plain
-    sniffed = _sniff_delimiter(block)
+    sniffed = _between_numbers(top[0]) or _sniff_delimiter(block)
     # A title can mislead the sniffer in a short file. A known column's name cannot.
     for delimiter in (sniffed, *_DELIMITERS):
         if header := _naming(wanted, top, delimiter):
             return header
     return _first_full_line(top, sniffed)
+
+
+def _between_numbers(line: str) -> str | None:
+    """The delimiter of a line of nothing but numbers, which may have decimal commas."""
+    delimiter = next((mark for mark in reversed(_DELIMITERS) if mark in line), None)
+    return delimiter if delimiter and all(map(_NUMBER.fullmatch, _cells(line, delimiter))) else None
 
 
 def _naming(wanted: set[str], top: list[str], delimiter: str) -> Header | None:
@@ -96,7 +103,7 @@ def _sniff_delimiter(block: bytes) -> str:
     query = """SELECT Delimiter FROM sniff_csv(
         ?, all_varchar = true, ignore_errors = true, comment = '', max_line_size = ?)"""
     three_lines = sum(map(len, block.split(b"\n", 3)[:3]))
-    head = block[: block.find(b"\n", max(_SNIFFED_BYTES, three_lines)) + 1 or None]
+    head = block[: block.find(b"\n", max(_SNIFFED_BYTES, three_lines)) + 1 or None][:_MOST_SNIFFED]
     with TemporaryDirectory() as folder, duckdb.connect(config={**offline, "threads": 1}) as db:
         (path := Path(folder, "head.csv")).write_bytes(head)
         try:

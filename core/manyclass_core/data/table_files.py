@@ -1,5 +1,6 @@
 """Parquet and JSON Lines, whose columns have types."""
 
+import re
 from bisect import bisect_left
 from collections.abc import Container, Iterable, Iterator
 from itertools import accumulate
@@ -8,7 +9,7 @@ from json import JSONDecodeError, loads
 import pyarrow as pa
 
 from manyclass_core.data.arrow import is_list
-from manyclass_core.data.checks import quoted
+from manyclass_core.data.checks import check_columns, quoted
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import Source, first_line
 from manyclass_core.data.tables import Layout, arrow_errors
@@ -18,6 +19,7 @@ _BATCH_VALUES = 1 << 22
 _BATCH_ROWS = 1 << 16
 _SAMPLE_ROWS = 1024
 _SAMPLE_LINES = 256
+_KEY = re.compile(rb'"[^"]*+"\s*+:')
 
 
 def read_parquet(source: Source) -> Iterator[Rows]:
@@ -49,10 +51,11 @@ def read_jsonl(source: Source) -> Iterator[Rows]:
                 raise InputError("holds a JSON array; JSON Lines has one object a line")
             count = _SAMPLE_LINES + block.count(b"\n", 0, len(block) - len(content))
             head = b"\n".join(block.split(b"\n", count)[:count])
+            check_columns(len(set(_KEY.findall(head))))
             guessed = _json_table(head, line, None).schema
             sample = _json_table(head, line, _loosened(guessed, ()))
             layout = Layout(sample, source.options)
-            schema = _loosened([guessed.field(name) for name in layout.needed], layout.numeric)
+            schema = _loosened([guessed.field(name) for name in layout.needed], set(layout.numeric))
         if len(table := _json_table(block, line, schema)):
             yield layout.rows(table)
 

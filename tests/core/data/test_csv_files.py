@@ -100,7 +100,12 @@ def test_a_mark_that_may_be_either_needs_the_users_word(read, mark, other):
 
 @pytest.mark.parametrize(
     "content",
-    ["# saved\n0.0e+00 1.0e+00\n 2.5  -3 \n\n", "[0, 1]\n[2.5, -3]\n", "0.0,1\n2.5,-3\n"],
+    [
+        "# saved\n0.0e+00 1.0e+00\n 2.5  -3 \n\n",
+        "[0, 1]\n[2.5, -3]\n",
+        "0.0,1\n2.5,-3\n",
+        "0,0;1,0\n2,5;-3,0\n",
+    ],
 )
 @pytest.mark.parametrize("suffix", [".txt", ".csv"])
 def test_a_matrix_saved_as_text_is_numbers_and_not_words(read, folder, content, suffix):

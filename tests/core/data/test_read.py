@@ -1,11 +1,13 @@
 import bz2
 import gzip
+import io
 import json
 import lzma
 import zipfile
 from dataclasses import asdict
 
 import pytest
+from scipy import sparse
 
 from manyclass_core.data import source
 from manyclass_core.data.read import ReadOptions, expand, read_blocks, read_rows
@@ -89,6 +91,17 @@ def test_a_workbook_is_refused_as_one(tmp_path):
         book.writestr("xl/workbook.xml", "<workbook/>")
     with pytest.raises(InputError, match=r"book\.xlsx: a workbook .* save it as CSV"):
         read_rows(path)
+
+
+def test_a_small_file_that_would_take_much_memory_is_refused(read):
+    keys = [f"k{number}" for number in range(40_000)]
+    with pytest.raises(InputError, match="has 40,001 columns; the limit"):
+        read(",".join([*keys, "label"]), ".csv")
+    with pytest.raises(InputError, match="has 40,000 columns; the limit"):
+        read(json.dumps(dict.fromkeys(keys)), ".jsonl")
+    sparse.save_npz(file := io.BytesIO(), sparse.coo_array((10**12, 3)))
+    with pytest.raises(InputError, match="declares 1,000,000,000,000 rows"):
+        read(file.getvalue(), ".npz")
 
 
 def test_a_flag_that_names_nothing_is_refused_rather_than_ignored(read):
