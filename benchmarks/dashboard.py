@@ -1,7 +1,8 @@
-"""How fast the REST API answers, and how soon a long run is drawn.
+"""How fast the REST API answers, how soon a long run is drawn, and how true its traffic is.
 
 python -m benchmarks.dashboard training [DATA]    while every core trains, by default on demo rows
 python -m benchmarks.dashboard history            on a short and a long history; needs Chromium
+python -m benchmarks.dashboard traffic [DATA]     the bytes reported, and those that a relay saw
 """
 
 import argparse
@@ -16,7 +17,9 @@ import numpy as np
 
 from manyclass import Client, LocalCluster
 from manyclass_core.learning.synthetic import demo_rows
+from manyclass_server.coordinator import Timing
 from manyclass_server.web.link import sign_in_link
+from tests.rig.relay import Relay
 from tests.rig.rig import TOKEN, Rig
 from tests.server.web.browser import chromium
 from tests.server.web.long_run import record_long_run
@@ -121,14 +124,29 @@ def on_history(runs: int, rounds: int) -> Iterator[tuple[str, str]]:
             page.close()
 
 
+def traffic(data: Path | None) -> Iterator[str]:
+    with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig:
+        rig.server(timing=Timing())
+        relay = rig.enter_context(Relay(rig.address))
+        for name in ("first", "second"):
+            rig.worker(name, relay.address)
+        counted = rig.client().train(data or demo_rows()[0], shards=2).wait().communication
+        seen = {"Down": (counted.bytes_down, relay.down), "Up": (counted.bytes_up, relay.up)}
+    yield "| Bytes | Reported | Through the relay | Difference |"
+    yield "| --- | ---: | ---: | ---: |"
+    for way, (reported, relayed) in seen.items():
+        yield f"| {way} | {reported:,} | {relayed:,} | {reported / relayed - 1:+.2%} |"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("part", choices=["training", "history"])
+    parts = {"training": during_training, "history": lambda _: on_histories(), "traffic": traffic}
+    parser.add_argument("part", choices=parts)
     parser.add_argument("data", nargs="?", type=Path)
     given = parser.parse_args()
-    print(*during_training(given.data) if given.part == "training" else on_histories(), sep="\n")
+    print(*parts[given.part](given.data), sep="\n")
 
 
 if __name__ == "__main__":

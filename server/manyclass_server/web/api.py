@@ -37,7 +37,7 @@ Answers = dict[int | str, dict[str, Any]]
 _UNKNOWN: Answers = {404: {"model": Problem, "description": "No such run"}}
 _NEXT = {"description": 'The next page, as `<URL>; rel="next"`.', "schema": {"type": "string"}}
 _PAGED: Answers = {200: {"headers": {"Link": _NEXT}}}
-_FILE = {"application/octet-stream": {}}
+_FILE: dict[str, object] = {"application/octet-stream": {}}
 _MODEL: Answers = {
     200: {"content": _FILE},
     206: {"content": _FILE, "description": "The part that a Range header asked for"},

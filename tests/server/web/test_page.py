@@ -2,6 +2,7 @@
 
 import re
 import subprocess
+from dataclasses import replace
 
 import numpy as np
 from playwright.sync_api import expect
@@ -9,6 +10,7 @@ from playwright.sync_api import expect
 from manyclass import Model
 from manyclass_core.status import RunStatus, from_json
 from manyclass_server.web.link import read_token
+from manyclass_server.web.page import report
 from tests.rig import toy
 from tests.rig.rig import TOKEN, until
 from tests.server.web.long_run import SPIKE, record_long_run
@@ -43,7 +45,7 @@ def test_a_run_is_watched_from_waiting_to_its_end(rig, page):
     expect(page.locator("#workers tr", has_text="doomed")).to_contain_text(re.compile("work|idle"))
     until(lambda: "doomed" in run.rounds()[-1].workers)
     doomed.kill()
-    expect(page.locator("#notices")).to_contain_text("Worker doomed was lost")
+    expect(page.locator("#notices")).to_contain_text(re.compile("doomed was lost.*has carried on"))
     expect(page.locator("#workers tr", has_text="doomed")).to_contain_text("lost")
     expect(page.locator("#workers tr", has_text="<b>stays</b>")).to_contain_text("0–2")
 
@@ -100,12 +102,13 @@ def test_a_long_run_is_drawn_whole_with_its_spike_and_fits_a_phone(rig, page):
         ["worker-0", "0", "6,000", "5 min 50 s", "3 min 53 s", "1 min 57 s", ""]
     )
     assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert page.locator("#loss").evaluate("chart => chart.layout.yaxis.type") == "log"
 
 
 def test_an_embedded_run_prints_its_link_and_leaves_a_report(rig, page, tmp_path):
-    data, report = tmp_path / "rows.npz", tmp_path / "report.html"
+    data, saved = tmp_path / "rows.npz", tmp_path / "report.html"
     np.savez(data, X=toy.ROWS.features, y=toy.ROWS.labels.codes.values % 20)
-    flags = "--out", tmp_path / "model", "--report", report, "--name", HOSTILE, "--json"
+    flags = "--out", tmp_path / "model", "--report", saved, "--name", HOSTILE, "--json"
     training = rig.process("train", data, *flags, stderr=subprocess.PIPE)
     said = training.communicate()
     assert training.returncode == 0, said
@@ -113,20 +116,22 @@ def test_an_embedded_run_prints_its_link_and_leaves_a_report(rig, page, tmp_path
     assert re.search(rf"Dashboard: http://127.0.0.1:\d+/#run={run.id}&token=\w+", said[1])
 
     page.context.set_offline(True)
-    page.goto(report.as_uri())
+    page.goto(saved.as_uri())
     expect(page.locator("#heading h1")).to_have_text(HOSTILE)
     kept = next(milestone.score for milestone in run.milestones if milestone.name == run.kept)
     expect(page.locator(".figure").nth(1)).to_have_text(f"{kept.log_loss:.3f}")
     assert kept.log_loss in plotted(page, "loss", 1)[1]
     expect(page.locator("#traffic dd").nth(2)).to_have_text(str(run.communication.pushes))
-    assert re.search(r"token=(\w+)", said[1])[1] not in report.read_text()
+    assert re.search(r"token=(\w+)", said[1])[1] not in saved.read_text()
 
 
-def test_traffic_is_compared_with_averaging_at_every_step(rig, page, tmp_path):
+def test_a_report_of_a_run_under_way_compares_its_traffic_and_loses_no_worker(rig, page, tmp_path):
     rig.server()
-    record_long_run(rig.store, 100, workers=2, model_bytes=5_000_000)
-    rig.client().run("long").report(tmp_path / "report.html")
+    run = record_long_run(rig.store, 100, workers=2, model_bytes=5_000_000)
+    status = replace(rig.store.run(run), state="running")
+    (tmp_path / "report.html").write_text(report(status, rig.store.rounds(run), []), "utf-8")
     page.goto((tmp_path / "report.html").as_uri())
+    expect(page.locator("#workers .named")).to_have_text(["worker-0", "worker-1"])
     # 2 × 100 MiB moved, against 2 × 2 shards × 2,000 steps × 5 MB.
     expect(page.locator(".amount b")).to_have_text(["210 MB", "40 GB"])
     expect(page.locator(".amount .tag")).to_have_text(["measured", "computed"])

@@ -21,7 +21,7 @@ export function showCharts(history, ended) {
   const { train_loss, valid_loss, valid_top1 } = history.curves;
   const absent = (what) => (ended ? `This run had no ${what}.` : `No ${what} yet.`);
   const losses = [curve(train_loss, "training", "--train", ".3f"), curve(valid_loss, "validation", "--valid", ".3f")];
-  draw("loss", losses, byRound(history, {}), absent("loss to show"));
+  draw("loss", losses, byRound(history, lossAxis(losses)), absent("loss to show"));
   const top1 = [curve(valid_top1, "top-1", "--valid", ".1%")];
   draw("top1", top1, byRound(history, { tickformat: ".2~%" }), absent("validation"));
   draw("schedule", schedule(history.stages), byStage(history.stages), absent("stages of local steps"));
@@ -62,6 +62,13 @@ function thinned(points) {
     kept.add(sorted[0]).add(sorted.at(-1));
   }
   return [...kept].sort((a, b) => a.round - b.round);
+}
+
+/** Logarithmic where one stage that diverged would flatten all the others. */
+function lossAxis(curves) {
+  const values = curves.flatMap(({ y }) => y);
+  const [low, high] = [Math.min(...values), Math.max(...values)];
+  return low > 0 && high > 10 * low ? { type: "log", dtick: high < 1000 * low ? "D2" : null, minorloglabels: "complete" } : { type: "linear" };
 }
 
 function schedule(stages) {

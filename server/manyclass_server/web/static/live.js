@@ -28,7 +28,7 @@ async function watch() {
     const { missing, error } = await catchUp(wait, signal).catch((error) => ({ error }));
     if (signal.aborted) return;
     if (error?.status === 401) return showSignIn("The server does not accept this browser's token.");
-    if (error) server.showDisconnected(heard, view?.server.embedded && view.run && hasEnded(view.run));
+    if (error) server.showDisconnected(heard, view);
     else show(missing);
     // While a run can still end, the server does the waiting, and so can tell of the end at once.
     wait = !error && view.run !== null && !hasEnded(view.run);

@@ -8,4 +8,4 @@ const { run, rounds, events } = JSON.parse(byId("record").textContent);
 const history = new History();
 history.add(rounds, events);
 byId("connection").textContent = "Saved report";
-showRun(run, history, []);
+showRun(run, history, null);

@@ -2,7 +2,7 @@
 
 import { byId, element, fill } from "./dom.js";
 import { clock, counted, moment, percent } from "./format.js";
-import { scoreOf, titleOf } from "./summary.js";
+import { hasEnded, scoreOf, titleOf } from "./summary.js";
 
 export function showRuns(runs, shown, showMore) {
   const links = runs.map((run) => {
@@ -35,6 +35,7 @@ export function showNoRuns(workers) {
       ? element("p", `Ready to work: ${workers.map(({ name }) => name).join(", ")}.`)
       : element("p", "It will need a worker, and none is connected."),
     !workers.length && command("worker"),
+    element("p", "Set ", element("code", "MANYCLASS_TOKEN"), " to what ", element("code", "manyclass token"), " shows on the server."),
   );
 }
 
@@ -43,15 +44,17 @@ export function showConnected({ workers, queued }) {
   showConnection("live", words.filter(Boolean).join(" · "), null);
 }
 
-/** `heard` is when the server last answered. It is `closed` if it was embedded and its run ended. */
-export function showDisconnected(heard, closed) {
-  const advice = element("span", "To keep a page like this one, train with ", element("code", "--report report.html"), ".");
-  if (closed) {
+/** `view` is the server's last answer, and `heard` is when it came. */
+export function showDisconnected(heard, view) {
+  const embedded = view?.server.embedded;
+  if (embedded && view.run && hasEnded(view.run)) {
+    const advice = element("span", "To keep a page like this one, train with ", element("code", "--report report.html"), ".");
     showConnection("closed", "Server closed", [element("strong", "This run's server ended with it."), advice]);
     return;
   }
   const since = heard ? `This is how things stood at ${clock(heard)}. ` : "";
-  const words = [element("strong", "The server is not answering."), element("span", `${since}Trying again…`)];
+  const next = embedded ? "A local run's server ends with it, so look where you started the run." : "Trying again…";
+  const words = [element("strong", "The server is not answering."), element("span", since + next)];
   showConnection("disconnected", "Disconnected", words);
 }
 

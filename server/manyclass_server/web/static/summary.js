@@ -35,7 +35,7 @@ export function showSummary(run, history) {
     element("div.named", element("h1", { title: titleOf(run) }, titleOf(run)), badge(run.state)),
     element("p.facts", facts.filter(Boolean).map((fact) => element("span", fact))),
   );
-  fill("notices", run.reason ? explanation(run) : null, hasEnded(run) ? null : lastFault(history));
+  fill("notices", run.reason ? explanation(run) : null, hasEnded(run) ? null : lastFault(run, history));
   fill("phases", phases(run, history), progress(run));
   fill("figures", figures(run, history));
 }
@@ -51,12 +51,14 @@ function explanation(run) {
 }
 
 /** The list of events is far down the page, and a fault should be seen at once. */
-function lastFault({ events }) {
+function lastFault(run, { events }) {
   const faults = events.filter(({ fault }) => fault);
   if (!faults.length) return null;
   const { text, round } = faults.at(-1);
   const others = faults.length > 1 ? `, after ${counted(faults.length - 1, "other fault")}` : "";
-  return element("p.notice.fault", element("strong", capital(text)), element("span", `In round ${round + 1}${others}.`));
+  const overcome = run.state === "running" && run.round > round;
+  const when = `In round ${round + 1}${others}.${overcome ? " The run has carried on." : ""}`;
+  return element(`p.notice.${overcome ? "overcome" : "fault"}`, element("strong", capital(text)), element("span", when));
 }
 
 function phases(run, history) {

@@ -8,9 +8,9 @@ import { badge, hasEnded } from "./summary.js";
 const ACTIVITIES = ["compute", "transfer", "wait"];
 const MOST_EVENTS = 200;
 
-/** Every worker that has had a part in the run. `connected` are the server's workers now. */
+/** Every worker that has had a part in the run. `connected` are the server's workers now, if known. */
 export function showWorkers(run, { efforts, last }, connected) {
-  const underWay = !hasEnded(run) && run.state !== "queued";
+  const underWay = connected && !hasEnded(run) && run.state !== "queued";
   const live = new Map(underWay ? connected.map((worker) => [worker.name, worker]) : []);
   const names = [...new Set([...live.keys(), ...efforts.keys()])];
   const rows = names.sort(new Intl.Collator("en", { numeric: true }).compare).map((name) => {
@@ -28,7 +28,7 @@ export function showWorkers(run, { efforts, last }, connected) {
     ];
   });
   const headings = ["Worker", "Shards", "Rows/s", "Computing", "Transferring", "Waiting", "Share of time"];
-  fill("workers", rows.length ? table("workers", headings, rows) : nothing("No worker has had a part in this run."));
+  fill("workers", rows.length ? table("workers", headings, rows) : nothing(underWay ? "No worker is connected." : "No round has been finished."));
 }
 
 export function showScores(run) {
