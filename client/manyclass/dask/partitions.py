@@ -1,7 +1,7 @@
 """Dask collections to shards: the partitions that lie on one Dask worker, joined there."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from types import NoneType
 from typing import Any
@@ -46,7 +46,7 @@ def make_shards(
 
     `train` and `valid` give collections by the names of `as_rows`'s arguments.
     """
-    hands = _deal(client, _persist(client, train), count)
+    hands = _deal(client, train, count)
     joins = [(holder, submit_at(client, holder, _join, hand, options)) for holder, hand in hands]
     joins = [(holder, rows) for holder, rows in joins if settled(rows).type is not NoneType]
     if not joins:
@@ -57,7 +57,7 @@ def make_shards(
     with located("valid"):
         holders = [holder for holder, _ in joins]
         beside: list[dict[int, Partition]] = [{} for _ in joins]
-        for holder, hand in _deal(client, _persist(client, valid), count):
+        for holder, hand in _deal(client, valid, count):
             for number, partition in hand.items():
                 stays = count is None and holder in holders
                 beside[holders.index(holder) if stays else number % len(joins)][number] = partition
@@ -119,19 +119,26 @@ def _is_measured(collection: Any) -> bool:
 
 
 def _deal(
-    client: distributed.Client, partitions: Sequence[Partition], count: int | None
+    client: distributed.Client, given: Mapping[str, Any], count: int | None
 ) -> list[tuple[str, dict[int, Partition]]]:
     """Each shard's worker, and its partitions by their numbers."""
-    copies = client.who_has([partition["X"] for partition in partitions])
+    partitions = _persist(client, given)
+    client.wait_for_workers(1)  # The last may have died since.
     workers = sorted(client.nthreads())
-    hands = defaultdict[Any, dict[int, Partition]](dict)
+    if count is not None:
+        numbered = list(enumerate(partitions))
+        return [(workers[k % len(workers)], dict(numbered[k::count])) for k in range(count)]
+
+    # A round waits for its largest shard, and Dask spreads what it computes unevenly. So rows
+    # that had no place before this call are evened out.
+    placed = bool(distributed.futures_of(given["X"]))
+    most = math.inf if placed else math.ceil(len(partitions) / len(workers))
+    copies = client.who_has([partition["X"] for partition in partitions])
+    hands: dict[str, dict[int, Partition]] = {worker: {} for worker in workers}
     for number, partition in enumerate(partitions):
-        holders = sorted(copies[partition["X"].key] or workers)
-        least_loaded = min(holders, key=lambda holder: len(hands.get(holder, ())))
-        hands[least_loaded if count is None else number % count][number] = partition
-    if count is None:
-        return list(hands.items())
-    return [(workers[index % len(workers)], hand) for index, hand in hands.items()]
+        holders = [w for w in copies[partition["X"].key] if w in hands and len(hands[w]) < most]
+        hands[min(holders or workers, key=lambda worker: len(hands[worker]))][number] = partition
+    return [(worker, hand) for worker, hand in hands.items() if hand]
 
 
 # On the workers

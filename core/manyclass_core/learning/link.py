@@ -5,7 +5,7 @@ so a run is as reproducible with the setting as without.
 """
 
 # What a worker sustains in steps on one core, everything around the matrix products included.
-_FLOPS_PER_SECOND = 4e10
+FLOPS_PER_SECOND = 4e10
 # The share of a stage that may go to traffic.
 _SHARE = 0.2
 
@@ -18,5 +18,5 @@ def affordable_rounds(wanted: int, link_speed: float | None, flops: float, traff
     """
     if link_speed is None:
         return wanted
-    allowance = flops / _FLOPS_PER_SECOND * _SHARE / (1 - _SHARE)
+    allowance = flops / FLOPS_PER_SECOND * _SHARE / (1 - _SHARE)
     return max(1, int(min(wanted, allowance * link_speed * 1e6 / 8 / traffic)))

@@ -80,6 +80,13 @@ def test_partitions_train_where_they_lie(client):
     assert top1(model, *TEST) > 0.8
 
 
+def test_partitions_that_had_no_place_are_evened_out(client):
+    with dask.annotate(workers=min(client.nthreads())):
+        features, seen = da.from_array(X, chunks=(500, -1)) + 1, []
+    train(client, features, Y, watch=seen.append)
+    assert seen[-1].shard_rows == [1000, 1000]
+
+
 def test_a_frame_holds_its_own_labels_and_validation_columns_match_by_name(client):
     names = np.array([f"class {label}" for label in range(20)], object)
     rows, seen = frame(y=names[Y], label="tag").assign(noise=1.0), []
