@@ -151,8 +151,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _validated(self, X: Any, reset: bool) -> Any:
         if _holds_objects(X):
-            if reset:
-                vars(self).pop("n_features_in_", None)
+            if reset and hasattr(self, "n_features_in_"):
+                del self.n_features_in_
             return validate_data(self, X, reset=reset, skip_check_array=True)
         X = validate_data(self, X, reset=reset, accept_sparse="csr")
         if reset or issparse(X) == (self.model_.kind == "sparse"):
@@ -170,7 +170,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"{len(features):,} rows × {len(self.classes_):,} classes is too many scores to "
                 "hold: use top_k, or fewer rows at a time"
             )
-        return self.model_.logits(features).take(self._places, axis=1)
+        logits: Array = self.model_.logits(features).take(self._places, axis=1)
+        return logits
 
     def _settings(self) -> Settings:
         seed = self.random_state
@@ -206,7 +207,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 def _holds_objects(X: Any) -> bool:
     """Whether X holds text or a column of vectors, which scikit-learn's checks would refuse."""
-    if issparse(X) or not (isinstance(X, list | tuple) or getattr(X, "shape", ())):
+    if issparse(X) or not (isinstance(X, list | tuple) or len(getattr(X, "shape", ()))):
         return False
     head = X.head(1) if hasattr(X, "head") else X[:1]
     return any(isinstance(cell, str | list | np.ndarray) for cell in np.asarray(head, object).flat)

@@ -53,7 +53,8 @@ class Ranking(Shortlist):
 
     @cached_property
     def probabilities(self) -> Array:
-        return np.exp(np.minimum(self.logits - self.log_total[:, None], 0)).astype(np.float32)
+        chances: Array = np.exp(np.minimum(self.logits - self.log_total[:, None], 0))
+        return chances.astype(np.float32)
 
     @cached_property
     def true_log_probabilities(self) -> Array:

@@ -24,6 +24,7 @@ _DRAWS = 300
 _LEAST_STEPS, _PASSES = 150, 4
 _STEP_SIZE = 0.5  # in leeways for the weights, and in nats for the bias
 _STAND_INS = 8192
+_ENOUGH_ROWS = 1 << 16
 _ABSENT = np.float32(-1e30)
 
 
@@ -92,7 +93,7 @@ class Rehearsal:
         A few rows would be learned by heart, so made-up ones join them, worth one row together.
         """
         taught, count = self.taught, len(self.taught.classes)
-        examples = examples[_at_most(max(16, (1 << 16) // count), examples.codes, self.random)]
+        examples = examples[_thinned(examples.codes, self.random)]
         real = taught.classes.searchsorted(examples.codes)
         made_up = np.arange(count).repeat(np.clip(2048 // count, 2, 256))
         rule = Discriminant.from_json(self.model.enrolment)
@@ -137,8 +138,11 @@ class Rehearsal:
         return _Pool(vectors, still)
 
 
-def _at_most(most: int, codes: Array, random: np.random.Generator) -> Array:
-    """A random choice of entries, with no more than `most` of any one code."""
+def _thinned(codes: Array, random: np.random.Generator) -> Array:
+    """A random choice of examples. Where there are too many, the largest classes lose some."""
+    counts, most = np.bincount(codes), 16
+    while most < counts.max() and np.minimum(counts, 2 * most).sum() <= _ENOUGH_ROWS:
+        most *= 2
     order = np.lexsort((random.random(len(codes)), codes))
     ranks = np.arange(len(order)) - codes[order].searchsorted(codes[order])
     return np.sort(order[ranks < most])

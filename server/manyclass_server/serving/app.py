@@ -10,7 +10,6 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.rows import Rows
-from manyclass_core.data.tables import arrow_errors
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.model.summary import Summary
@@ -102,8 +101,10 @@ def _rows_of(rows: list[Any], model: Model) -> Rows:
         for name in model.columns:
             if any(name not in row for row in rows):
                 raise InputError(f"rows: each needs the column {name!r}")
-        with arrow_errors("rows"):
+        try:
             table = pa.table({name: [row[name] for row in rows] for name in model.columns})
+        except (pa.ArrowException, OverflowError) as error:
+            raise InputError(f"rows: {error}") from error
         return as_rows(table, columns=model.columns)
     return as_rows(rows)
 

@@ -92,7 +92,7 @@ def enrol(state: State) -> Next:
     outcome = yield from validate(state, [0, board["weights"].shape[1]])
     # Not `reach`: familiarity must not be measured anew on the rows of a few classes.
     scores = [outcome.score(shard) for shard in range(state.shards)] if outcome else []
-    record(state, "enrolled classes", outcome and outcome.score(), scores, lambda: model)
+    record(state, "enrolled classes", outcome.score() if outcome else None, scores, lambda: model)
     if not rehearsed:
         state.best = with_held_out_rows(state, model)
     elif len(board["held.classes"]) and state.has_time_for():
