@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from manyclass import Client, Run, UnreachableError
+from manyclass import Client, Run
 
 WORKERS = 3
 
@@ -37,7 +37,6 @@ class Cluster(ExitStack):
         self._start_server()
         for _ in range(WORKERS):
             self._start_worker()
-        self.client = self.enter_context(Client(self._address, self._token, patience=60))
 
     def kill_server(self) -> None:
         self._server.kill()
@@ -61,6 +60,8 @@ class Cluster(ExitStack):
         self._server = self._start("server", *places)
         assert self._server.stdout is not None
         self._address = self._server.stdout.readline().split()[2].rstrip(",")
+        # The last one would be backing off, and so miss a part of the run.
+        self.client = self.enter_context(Client(self._address, self._token, patience=60))
 
     def _start_worker(self) -> None:
         name = next(self._names)
@@ -82,11 +83,8 @@ class Cluster(ExitStack):
 def until(condition: Callable[[], Any]) -> Any:
     deadline = time.monotonic() + 300
     while time.monotonic() < deadline:
-        try:
-            if value := condition():
-                return value
-        except UnreachableError:
-            pass
+        if value := condition():
+            return value
         time.sleep(0.01)
     raise TimeoutError("the cluster made no progress")
 
@@ -96,19 +94,22 @@ def both_runs(cluster: Cluster, data: Any, victims: list[str], seed: int) -> tup
     calm = cluster.client.train(data)
     length = calm.wait()
     chance = random.Random(seed)
-    rounds = sorted(chance.randrange(1, length.round * 2 // 3) for _ in victims)
+    rounds = sorted(chance.randrange(1, length.round // 2) for _ in victims)
     stormy = cluster.client.train(data)
     for round, victim in zip(rounds, chance.sample(victims, len(victims)), strict=True):
-        until(lambda round=round: stormy.status().round >= round)
+        until(lambda round=round: cluster.client.run(stormy.id).status().round >= round)
         time.sleep(chance.random() * length.seconds / length.round / 4)
-        if until(stormy.status).ended:
+        if cluster.client.run(stormy.id).status().ended:
             raise RuntimeError("the run ended before the last kill; give it more data")
         if victim == "server":
             cluster.kill_server()
         else:
             cluster.kill_worker(chance)
     stormy.wait()
-    return calm, stormy
+    events = "\n".join(event.text for event in stormy.events())
+    if events.count("the server restarted") != victims.count("server"):
+        raise RuntimeError(f"a kill of the server missed the run:\n{events}")
+    return cluster.client.run(calm.id), stormy
 
 
 def same_model(one: Run, other: Run) -> bool:

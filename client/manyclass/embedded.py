@@ -3,7 +3,7 @@
 It loads the libraries once and forks the server and the workers, which would otherwise each load
 them, on the same cores. That is safe because this process never starts a thread or opens a channel.
 
-Whenever they change, it prints the server's two addresses and the ids of the server and the workers.
+It prints the server's two addresses and the ids of all its children, again whenever they change.
 All end, and the folder goes, on SIGTERM, when standard input closes, or when the server dies.
 """
 

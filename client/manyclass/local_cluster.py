@@ -17,6 +17,11 @@ from manyclass_core.process import in_background, thread_environment, threads_ea
 
 log = logging.getLogger(__name__)
 
+_CAUSES = {
+    128 + signal.SIGKILL: "its server was killed, perhaps for lack of memory",
+    128 + signal.SIGBUS: "a data file was cut short or became unreadable while it was in use",
+}
+
 
 class LocalCluster:
     """Listens on loopback with a token of its own. Give it to a `Client`.
@@ -80,7 +85,7 @@ class LocalCluster:
     def _latest(self) -> list[str]:
         self._heard.wait()
         if not self._words:
-            raise ServerError(f"the local cluster ended with status {self._keeper.returncode}")
+            raise ServerError(self._fate())
         return self._words
 
     def _listen(self) -> None:
@@ -89,8 +94,10 @@ class LocalCluster:
             for line in self._keeper.stdout:
                 self._words = line.split()
                 self._heard.set()
-        if self._keeper.returncode in (-signal.SIGKILL, 128 + signal.SIGKILL):
-            log.error("the local server was killed, perhaps for lack of memory")
-        elif not self._closed:
-            log.error("the local cluster ended with status %d", self._keeper.returncode)
+        if self._words and not self._closed:
+            log.error("%s", self._fate())
         self._heard.set()
+
+    def _fate(self) -> str:
+        status = self._keeper.returncode
+        return f"the local cluster ended: {_CAUSES.get(status, f'a process had status {status}')}"

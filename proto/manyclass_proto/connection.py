@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Generator, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -75,6 +76,20 @@ class Connection:
         with self._translating():
             rpc: Any = self._channel.stream_unary(_PATHS[method])
             return bytes(rpc(frames, metadata=self._metadata))
+
+    def send_in_turn(self, method: str, frames: Frames) -> bytes:
+        """`send`, but what follows the first frame waits for the server's initial metadata."""
+        started: Future[Any] = Future()
+
+        def held_back() -> Frames:
+            yield next(frames)
+            started.result().initial_metadata()
+            yield from frames
+
+        with self._translating():
+            rpc: Any = self._channel.stream_unary(_PATHS[method])
+            started.set_result(rpc.future(held_back(), metadata=self._metadata))
+            return bytes(started.result().result())
 
     def receive(self, method: str, request: Message) -> Generator[bytes]:
         with self._translating():

@@ -568,9 +568,14 @@ class Lease(_message.Message):
     SEED_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
+    CROWDED_FIELD_NUMBER: _builtins.int
     task: _builtins.str
     """A JSON object with kind, reads, returns, may_return and arguments."""
     seed: _builtins.int
+    crowded: _builtins.bool
+    """Transfers may have to queue. So send Push's `report`, and the update only once the server has
+    sent its initial metadata.
+    """
     @_builtins.property
     def stamp(self) -> Global___Stamp: ...
     @_builtins.property
@@ -587,10 +592,11 @@ class Lease(_message.Message):
         seed: _builtins.int = ...,
         versions: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         shard: Global___Shard | None = ...,
+        crowded: _builtins.bool = ...,
     ) -> None: ...
     _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard", "stamp", b"stamp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["seed", b"seed", "shard", b"shard", "stamp", b"stamp", "task", b"task", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crowded", b"crowded", "seed", b"seed", "shard", b"shard", "stamp", b"stamp", "task", b"task", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 

@@ -91,6 +91,8 @@ class Coordinator:
                 self.pending = set(range(len(self.seats)))
                 for seat in self.seats:
                     seat.failures = seat.losses = 0
+            case m.KeptWaiting(number) if number in self.leases:
+                self.members[self.leases[number].worker].advanced = now
             case m.PushBegan(number) if number in self.leases and number not in self._pushing:
                 self._pushing.add(number)
                 yield m.Admit(self.leases[number])

@@ -20,7 +20,7 @@ from manyclass_core.errors import InputError, ServerError, StaleLeaseError, Trai
 from manyclass_core.status import Communication, Effort, WorkerStatus
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server import messages as m
-from manyclass_server.config import MAX_WORKERS
+from manyclass_server.config import MAX_TRANSFERS, MAX_WORKERS
 from manyclass_server.coordinator import Coordinator, Timing
 from manyclass_server.job import Job, needs_of
 from manyclass_server.store import Store
@@ -80,6 +80,7 @@ class Driver:
             task=json.dumps(asdict(task), default=lambda scalar: scalar.item()),
             seed=state.settings.seed,
             versions=state.board.versions,
+            crowded=state.shards > MAX_TRANSFERS,
         )
         opened = time.monotonic()
         with self._changed:
@@ -156,6 +157,11 @@ class Driver:
             if self._round is None or lease is None or stamp != self._lease(lease).stamp:
                 raise StaleLeaseError(f"lease {stamp.lease} has ended")
             return self._round
+
+    def keep_waiting(self, stamp: pb.Stamp) -> None:
+        with self._changed:
+            self.round_of(stamp)
+            self._tell(m.KeptWaiting(stamp.lease))
 
     def news(self, stamp: pb.Stamp, held: Mapping[str, int]) -> dict[str, Part]:
         with self._changed:

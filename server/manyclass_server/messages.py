@@ -50,6 +50,13 @@ class RoundOpened:
 
 
 @dataclass(frozen=True)
+class KeptWaiting:
+    """The server has no room yet for this lease's transfer, which is not its worker's fault."""
+
+    lease: int
+
+
+@dataclass(frozen=True)
 class PushBegan:
     lease: int
 
@@ -87,6 +94,7 @@ Event = (
     | Left
     | RunBegan
     | RoundOpened
+    | KeptWaiting
     | PushBegan
     | Pushed
     | Failed

@@ -1,10 +1,12 @@
 """The calls that workers make."""
 
+import threading
 import time
 from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
 import grpc
+from google.protobuf.message import Message
 
 from manyclass_core.engine.task import Update, whole
 from manyclass_core.errors import ServerError, StaleLeaseError, TransferError, describe
@@ -15,6 +17,7 @@ from manyclass_core.update_checks import check_shapes, check_update
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames, next_frame, send
 from manyclass_server import messages as m
+from manyclass_server.config import MAX_TRANSFERS
 from manyclass_server.driver import Driver, Round
 from manyclass_server.search import Searches
 from manyclass_server.store import Store
@@ -30,6 +33,7 @@ class WorkerService:
         self._store = store
         self._driver = driver
         self._searches = searches
+        self._turns = threading.Semaphore(MAX_TRANSFERS)
 
     def join(self, hello: pb.Hello, context: Context) -> Iterator[pb.Order]:
         if hello.version not in ("", release()):
@@ -58,19 +62,25 @@ class WorkerService:
         self._searches.answer(session, found)
 
     def fetch(self, stamp: pb.Stamp, context: Context) -> Frames:
+        self._take_turn(stamp, context)
+        self._count_call(stamp, stamp)
         arrays, _ = load_tensors(self._driver.round_of(stamp).job.upload(stamp.shard))
         return self._counted(send(whole(arrays)), stamp, "bytes_down", "bytes_of_rows")
 
     def pull(self, request: pb.PullRequest, context: Context) -> Frames:
+        self._take_turn(request.stamp, context)
         parts = self._driver.news(request.stamp, request.held)
-        self._store.count(request.stamp.run, Communication(pulls=1))
+        self._count_call(request.stamp, request, pulls=1)
         return self._counted(send(parts, gather=True), request.stamp, "bytes_down")
 
     def push(self, frames: Frames, context: Context) -> None:
         report = next_frame(frames, "report").report
         stamp, began = report.stamp, time.monotonic()
         current = self._driver.begin_push(stamp)
+        self._count_call(stamp, report)
         try:
+            self._take_turn(stamp, context)
+            context.send_initial_metadata(())
             with closing(self._counted(frames, stamp, "bytes_up")) as counted:
                 update = self._receive(counted, current)
         except Exception as error:
@@ -86,6 +96,13 @@ class WorkerService:
     def fail(self, failure: pb.Failure, context: Context) -> None:
         self._driver.fail(failure)
 
+    def _take_turn(self, stamp: pb.Stamp, context: Context) -> None:
+        """It lasts until the call ends, however that is."""
+        while not self._turns.acquire(timeout=1):
+            self._driver.keep_waiting(stamp)
+        if not context.add_callback(self._turns.release):
+            self._turns.release()
+
     def _receive(self, frames: Frames, current: Round) -> Update:
         bundle = Bundle(frames)
         check_shapes({h.name: (tuple(h.shape), h.partial) for h in bundle.headers}, current.task)
@@ -93,6 +110,13 @@ class WorkerService:
         update = bundle.read(self._store.scratch if large else None)
         check_update(update, current.task)
         return update
+
+    def _count_call(self, stamp: pb.Stamp, request: Message, pulls: int = 0) -> None:
+        """All but the bundle. Headers have been compressed to a few bytes by the second call."""
+        up = request.ByteSize() + 2 * _FRAMING
+        self._store.count(
+            stamp.run, Communication(pulls=pulls, bytes_up=up, bytes_down=2 * _FRAMING)
+        )
 
     def _counted(self, frames: Frames, stamp: pb.Stamp, *counters: str) -> Generator[bytes]:
         size = 0

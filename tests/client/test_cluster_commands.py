@@ -42,6 +42,7 @@ def test_train_prints_the_run_object_or_what_each_phase_gained(remote, data, tmp
     out = tmp_path / "model"
     run = json.loads(remote("train", data, "--out", out, "--valid", data, "--seed", 3, "--json"))
     assert (run["state"], run["settings"]["seed"], len(run["shards"])) == ("succeeded", 3, 8)
+    assert run["name"] == "rows.npz"
     (kept,) = [reached for reached in run["milestones"] if reached["name"] == run["kept"]]
     assert run["valid_loss"] == kept["score"]["log_loss"]
     assert run["communication"]["pushes"] == 8 * run["round"]

@@ -14,7 +14,7 @@ import pytest
 
 from manyclass import Client, InputError, LocalCluster, Model, ServerError
 from manyclass_core.learning.synthetic import demo_rows
-from manyclass_core.process import threads_each, usable_cpus
+from manyclass_core.process import thread_environment, threads_each, usable_cpus
 from tests.rig import toy
 from tests.rig.rig import until
 
@@ -84,7 +84,7 @@ def test_files_in_place_and_arrays_give_one_model_and_leave_no_copies(cluster, t
     assert not any((cluster.folder / "inbox").iterdir())
 
 
-def test_a_killed_worker_is_replaced_and_one_worker_gives_the_model_of_two(cluster):
+def test_a_killed_worker_is_replaced_and_one_worker_gives_the_model_of_two(cluster, caplog):
     with Client(cluster) as client:
         expected = client.train(X, y, shards=3).result()
     with LocalCluster(workers=1, threads=1) as lone, Client(lone) as client:
@@ -95,7 +95,26 @@ def test_a_killed_worker_is_replaced_and_one_worker_gives_the_model_of_two(clust
         os.kill(lone.pids[0], signal.SIGKILL)
         with pytest.raises(ServerError):
             client.train(X, y).result()
+        until(lambda: "its server was killed" in caplog.text)
     assert all(map(gone, lone.pids)) and not lone.folder.exists()
+
+
+def test_a_cluster_that_is_closed_while_it_loads_leaves_nothing(rig, caplog):
+    with LocalCluster(workers=2) as cluster:
+        pass
+    assert not cluster.folder.exists() and not caplog.text
+
+
+@pytest.mark.skipif(usable_cpus() < 2, reason="needs two cores")
+def test_a_process_that_began_with_one_thread_can_take_more(monkeypatch):
+    for name in thread_environment(1):
+        monkeypatch.setenv(name, "1")
+    code = (
+        "import numpy, threadpoolctl; from manyclass_core.process import use_threads; "
+        "use_threads(2); import scipy.linalg; "
+        "print(*{pool['num_threads'] for pool in threadpoolctl.threadpool_info()})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"2\n"
 
 
 def test_more_shards_than_rows_is_fine_but_no_rows_are_refused(cluster):

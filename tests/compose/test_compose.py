@@ -100,20 +100,22 @@ def test_a_killed_worker_and_a_server_back_at_a_new_address_change_nothing(stack
         calm = client.train(rows)
         expected = calm.result()
 
-        run = client.train(rows)
-        until(lambda: run.status().round >= 2)
         (server,), victim = stack.containers("server"), stack.containers("worker")[0]
-        victim.kill()
-        until(lambda: client.status().workers == 2)
-        until(lambda: run.status().phase != "survey")
-        assert not run.status().ended
         old_address = address_of(server)
-        server.stop(timeout=0)
+        victim.pause()  # so that it dies holding a lease, however quick the run is
+        run = client.train(rows)
+        until(lambda: run.status().communication.pushes)
+        victim.kill()
+        until(lambda: run.status().round >= 3)
+        server.kill()
+        server.wait()
         victim.start()  # and takes the server's address
         server.start()
         assert address_of(server) != old_address
         model = run.result()
+        faults = "\n".join(event.text for event in run.events())
 
+    assert "was lost" in faults and "the server restarted" in faults
     assert np.array_equal(model.weights, expected.weights)
     truth = test.labels.names[test.labels.codes.values]
     assert (model.top_k(test.features, 1)[0][:, 0] == truth).mean() > 0.5
@@ -125,7 +127,7 @@ def test_a_killed_worker_and_a_server_back_at_a_new_address_change_nothing(stack
     assert stack.get("/api/v1/status").json()["started"] > after["created"]
 
 
-def test_a_worker_fits_its_threads_to_a_cpu_quota(stack):
+def test_a_worker_trains_under_a_cpu_quota_with_nowhere_to_cache_its_kernels(stack):
     (server,) = stack.containers("server")
     limited = stack.engine.containers.run(
         server.image,
@@ -133,12 +135,15 @@ def test_a_worker_fits_its_threads_to_a_cpu_quota(stack):
         environment={"MANYCLASS_TOKEN": stack.token},
         network=f"{stack.project}_default",
         nano_cpus=10**9,
+        read_only=True,
         detach=True,
     )
     try:
         with stack.client() as client:
             (found,) = until(lambda: [one for one in client.workers() if one.name == "limited"])
-        assert found.threads == 1
+            run = client.train(demo_rows(classes=50, rows=2000, width=16, test_rows=1)[0])
+            assert run.wait().state == "succeeded" and run.events() == []
+            assert found.threads == 1 and "limited" in run.rounds()[-1].holders
     finally:
         limited.remove(force=True)
 

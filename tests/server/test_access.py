@@ -47,7 +47,7 @@ def test_every_route_of_the_api_demands_the_token(rig):
     routes = [re.sub("{.*?}", run.id, path) for path in paths if path.startswith("/api/")]
     assert len(routes) >= 5
     with httpx.Client(base_url=rig.url, trust_env=False, timeout=30) as http:
-        for route in routes:
+        for route in (*routes, "/metrics", "/openapi.json"):
             for header in ("", "Bearer wrong", TOKEN, "Bearer é".encode()):
                 assert http.get(route, headers={"Authorization": header}).status_code == 401, route
         assert http.get("/healthz").status_code == 200

@@ -70,6 +70,13 @@ def test_a_worker_that_beats_but_is_stuck_loses_its_lease():
     assert cluster.push(late) == []
 
 
+def test_a_worker_that_the_server_keeps_waiting_is_not_stuck():
+    cluster = Cluster("a", 1)
+    for _ in range(3):
+        assert cluster.pass_time(100, beating="a") == []
+        cluster.tell(m.KeptWaiting(cluster.lease_of("a")))
+
+
 def test_a_lone_worker_that_was_only_slow_gets_twice_the_time():
     cluster = Cluster("a", 1)
     cluster.pass_time(200, beating="a")
@@ -123,6 +130,7 @@ def test_a_task_that_kills_every_worker_fails_the_run():
     assert any(isinstance(action, m.FailRun) for action in actions)
 
 
+PUSHING = {"begin": m.PushBegan, "queue": m.KeptWaiting, "end": m.Pushed}
 workers = st.sampled_from("abcd")
 files = st.frozensets(st.sampled_from("xy"))
 
@@ -193,12 +201,12 @@ class Chaos(RuleBasedStateMachine):
     @precondition(lambda self: self.granted)
     @rule(
         age=st.integers(1, 6),
-        steps=st.lists(st.sampled_from(["begin", "end", "fail", "lose"]), min_size=1, max_size=4),
+        steps=st.lists(st.sampled_from([*PUSHING, "fail", "lose"]), min_size=1, max_size=4),
     )
     def use_a_lease_live_or_not(self, age, steps):
         number = self.granted[-min(age, len(self.granted))]
         for step in steps:
-            kind = {"begin": m.PushBegan, "end": m.Pushed}.get(step)
+            kind = PUSHING.get(step)
             self.tell(kind(number) if kind else m.Failed(number, "why", lost=step == "lose"))
 
     @precondition(lambda self: self.live)

@@ -1,6 +1,8 @@
 """Updates that are damaged, wrong, repeated or late, sent by hand over real gRPC."""
 
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -8,9 +10,10 @@ from ml_dtypes import bfloat16
 
 from manyclass import ManyClassError
 from manyclass_core.engine.task import Part
-from manyclass_core.errors import StaleLeaseError
+from manyclass_core.errors import StaleLeaseError, UnreachableError
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import send
+from manyclass_server import driver, worker_service
 from tests.rig import toy
 from tests.rig.rig import until
 
@@ -18,13 +21,13 @@ SHAPE = (toy.CLASSES, toy.WIDTH)
 
 
 class ByHand:
-    """A worker that holds a lease of a one-shard run."""
+    """A worker that holds a lease of a run."""
 
-    def __init__(self, rig):
+    def __init__(self, rig, shards=1):
         rig.server()
         self.connection = rig.connection()
         self.orders = self.connection.receive("Join", pb.Hello(name="odd", reads=["uploads"]))
-        self.run = toy.train(rig.client(), shards=1)
+        self.run = toy.train(rig.client(), shards=shards)
         self.next_lease()
 
     def next_lease(self):
@@ -107,6 +110,31 @@ def test_an_update_with_another_stamp_is_stale(rig, other):
     with pytest.raises(StaleLeaseError):
         odd.push(update(), stamp)
     odd.push(update())
+
+
+def test_transfers_take_turns_and_one_that_breaks_off_gives_up_its_turn(rig, monkeypatch):
+    has_turn, done, kept_waiting = threading.Event(), threading.Event(), []
+
+    def dawdling():
+        yield pb.Frame(report=pb.Report(stamp=odd.lease.stamp)).SerializeToString()
+        has_turn.set()
+        done.wait()
+
+    for module in (driver, worker_service):
+        monkeypatch.setattr(module, "MAX_TRANSFERS", 1)
+    monkeypatch.setattr(driver.Driver, "keep_waiting", kept_waiting.append)
+    odd = ByHand(rig, shards=3)
+    assert odd.lease.crowded
+    pool = rig.enter_context(ThreadPoolExecutor())
+    pushing = pool.submit(odd.connection.send_in_turn, "Push", dawdling())
+    rig.callback(done.set)
+    until(has_turn.is_set)
+    rig.worker("sound")
+    until(lambda: kept_waiting)
+    assert odd.run.status().communication.bytes_of_rows == 0
+    odd.connection.close()
+    assert isinstance(pushing.exception(), UnreachableError)
+    assert toy.reaches_the_undisturbed_model(odd.run)
 
 
 def test_an_update_after_its_lease_ended_is_stale(rig):

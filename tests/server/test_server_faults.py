@@ -33,9 +33,10 @@ def test_a_killed_server_resumes_at_a_new_address_and_all_rejoin(rig, fault):
     doomed = rig.server_process(fault=fault)
     name = rig.enter_context(Relay(rig.address))  # stands in for the server's host name
     rig.worker("loyal", name.address, perform=note_round)
+    pool = rig.enter_context(ThreadPoolExecutor())
     run = toy.train(rig.enter_context(Client(name.address, TOKEN)))
-    waiting = rig.enter_context(ThreadPoolExecutor()).submit(run.result)
-    assert (doomed.stdout.readline(), doomed.wait()) == ("fired\n", -signal.SIGKILL)
+    waiting = pool.submit(run.result)
+    assert (doomed.stdout.readlines()[-1], doomed.wait()) == ("fired\n", -signal.SIGKILL)
     rig.address = "127.0.0.1:0"
     name.target = rig.server().address
     assert np.array_equal(waiting.result(60).weights, toy.undisturbed(3))

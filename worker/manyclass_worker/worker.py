@@ -180,8 +180,10 @@ class Worker:
         return self._replica
 
     def _push(self, assignment: Assignment, frames: Frames) -> None:
+        connection = assignment.session.connection
+        push = connection.send_in_turn if assignment.lease.crowded else connection.send
         with self._reporting(assignment):
-            assignment.session.connection.send("Push", self._counted(frames))
+            push("Push", self._counted(frames))
         assignment.finish()
 
     def _tick(self, assignment: Assignment, rows: int) -> None:

@@ -75,7 +75,7 @@ def train(
     on_workers: Annotated[
         bool, typer.Option("--on-workers", help="DATA names files in the workers' data folders.")
     ] = False,
-    name: Annotated[str, typer.Option(help="A name to show for the run.")] = "",
+    name: Annotated[str | None, typer.Option(help="To show for the run. [default: DATA's]")] = None,
     detach: Annotated[
         bool, typer.Option("--detach", help="Print the run's id and leave it to the server.")
     ] = False,
@@ -106,7 +106,7 @@ def train(
             options=options,
             shards=shards,
             init=init,
-            name=name,
+            name=display.printable(data[0].name)[:100] if name is None else name,
             **vars(settings),
         )
         with _showing(client, run, report):
