@@ -182,6 +182,7 @@ def test_bad_input_leaves_an_existing_output_and_the_input_untouched(tmp_path):
     ("flags", "message"),
     [
         (["--top", "0"], "--top must be"),
+        (["--out", "answers.xlsx"], "not .xlsx"),
         (["--reject", "1"], "reject rate"),
         (["--format", "libsvm"], "standard input: the model takes dense rows"),
     ],

@@ -56,7 +56,7 @@ def _read_options(
         decimal=decimal,
         label=label,
         label_separator=label_separator,
-        labels_file=str(labels.absolute()) if labels else None,
+        labels_file=str(labels) if labels else None,
         kind=kind,
         columns=text or vector or (),
         ignore=ignore or (),

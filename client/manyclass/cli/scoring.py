@@ -23,6 +23,7 @@ commands = typer.Typer()
 
 _RANKED_AT_ONCE = 1 << 21  # rows × k
 _OUTPUT_SUFFIXES = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
+_UNWRITTEN_SUFFIXES = (".tsv", ".xlsx", ".npy", ".npz", ".gz")
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
 RejectRate = Annotated[
@@ -78,11 +79,14 @@ def predict(
 
     if top != "all" and not (top.isdecimal() and int(top) > 0):
         raise InputError(f"--top must be a number above 0, or all, not {top!r}")
+    suffix = out.suffix.lower() if out else ""
+    if suffix in _UNWRITTEN_SUFFIXES and not out_format:
+        raise InputError(f"--out takes a .jsonl, .csv or .parquet file, not {suffix}")
     model, files = load_model(model_path, reject), expand(data)
     k = len(model.classes) if top == "all" else int(top)
     options = replace(options, labelled=False, weight=None, group=None)
     blocks = _each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
-    write = WRITERS[out_format or _OUTPUT_SUFFIXES.get(out.suffix.lower() if out else "", "jsonl")]
+    write = WRITERS[out_format or _OUTPUT_SUFFIXES.get(suffix, "jsonl")]
     if out is None or out == Path("-"):
         write(blocks, sys.stdout.buffer)
         return

@@ -11,6 +11,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Self
 
+from manyclass_core.data.checks import quoted
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 
@@ -45,7 +46,11 @@ def find_header(block: bytes, options: ReadOptions) -> Header:
     for delimiter in (sniffed, *_DELIMITERS):
         if header := _naming(wanted, top, delimiter):
             return header
-    return _first_full_line(top, sniffed)
+    header = _first_full_line(top, sniffed)
+    if options.kind == "text" and not options.columns and len(header.names) == 1:
+        remedy = "if a header, name it with --text; if a row, use --format fasttext"
+        raise InputError(f"{quoted(header.names[0])} could be a header or a row; {remedy}")
+    return header
 
 
 def _between_numbers(line: str) -> str | None:

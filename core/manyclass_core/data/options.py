@@ -3,6 +3,7 @@
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal, Self, get_args
 
 from manyclass_core.errors import InputError
@@ -33,6 +34,8 @@ class ReadOptions:
     def __post_init__(self) -> None:
         object.__setattr__(self, "columns", tuple(self.columns))
         object.__setattr__(self, "ignore", tuple(self.ignore))
+        if self.labels_file:  # Workers that read it may have started in another folder.
+            object.__setattr__(self, "labels_file", str(Path(self.labels_file).absolute()))
         for name, choices in (("format", Format), ("kind", Kind), ("decimal", Literal[".", ","])):
             if (value := getattr(self, name)) not in (None, *get_args(choices)):
                 raise InputError(f"{name} must be one of {get_args(choices)}, not {value!r}")

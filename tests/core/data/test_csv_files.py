@@ -79,6 +79,13 @@ def test_unlabelled_numbers_lose_no_row_with_or_without_a_header(read, above):
     assert features(rows) == [[1, 2, 3, 4], [5, 6, 7, 8]]
 
 
+def test_a_lone_column_of_text_does_not_lose_its_first_row_to_a_guess(read):
+    asking = {"kind": "text", "labelled": False}
+    with pytest.raises(InputError, match="'Paris' could be a header or a row"):
+        read("Paris\nRome\n", ".csv", **asking)
+    assert features(read("Text\nRome, Italy\n", ".csv", **asking)) == ["Rome, Italy"]
+
+
 @pytest.mark.parametrize("delimiter", ";\t")
 @pytest.mark.parametrize(
     "cells", ["1,250.5|-3,000", "1.250,5|-3.000", "1\xa0250,5|-3 000", "1'250.5|−3'000"]
