@@ -48,6 +48,30 @@ RACES = {
         ]
     ),
     "glyphs": Race([DEFAULT, limited(1), LDA, torch(1, 3, 3e-3, slow=True)]),
+    "places": Race(
+        [
+            DEFAULT,
+            limited(8),
+            Entrant("manyclass `--shards 1`", "--shards 1"),
+            Entrant("manyclass `--shards 8`", "--shards 8"),
+            Entrant(
+                "Omikuji, one tree, character TF-IDF",
+                "omikuji --features char --trees 1",
+                "text_peers",
+                slow=True,
+            ),
+        ],
+        test_rows=5_000,
+    ),
+    "cooking": Race(
+        [
+            DEFAULT,
+            Entrant("manyclass `--shards 8`", "--shards 8"),
+            Entrant("napkinXC PLT, word and character TF-IDF", "napkinxc", "text_peers"),
+            Entrant("Omikuji, word and character TF-IDF", "omikuji", "text_peers", slow=True),
+            Entrant("fastText, one-vs-all, 25 epochs", "fasttext", "text_peers", slow=True),
+        ]
+    ),
     "million": Race(
         [
             DEFAULT,

@@ -28,6 +28,9 @@ _FAMILY_SHIFT = KEY_BITS - 2
 _SEPARATES, _JOINS, _STANDS_ALONE = range(3)
 _UNSPACED = ("CJK", "HIRAGANA", "KATAKANA", "THAI", "LAO", "KHMER", "MYANMAR", "TIBETAN", "YI ")
 
+# Phones and word processors curl the quotes that people type.
+_QUOTES = {"‘": "'", "’": "'", "“": '"', "”": '"'}
+
 _SPACE = ord(" ")
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
@@ -88,6 +91,8 @@ def _code_points(texts: Strings) -> Array:
     """The texts in one form and one case, each ended by 0."""
     content = np.insert(np.where(texts.values == 0, _SPACE, texts.values), texts.starts[1:], 0)
     folded = unicodedata.normalize("NFKC", content.tobytes().decode(errors="replace")).casefold()
+    for curly, straight in _QUOTES.items():
+        folded = folded.replace(curly, straight)
     return np.frombuffer(folded.encode("utf-32-le"), np.uint32)
 
 
@@ -108,7 +113,7 @@ def _spelling(point: int) -> str:
     character = chr(point)
     if unicodedata.category(character)[0] in "LMN":
         return "".join(filter(str.isalnum, anyascii(character))).lower()
-    return "" if character in "'’‘`" else " "
+    return "" if character in "'`" else " "
 
 
 def _words(points: Array, roles: Array, rows: Array) -> list[tuple[Array, Array]]:

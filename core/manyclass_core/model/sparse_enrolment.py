@@ -12,7 +12,7 @@ from scipy import sparse
 
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.rows import Features
-from manyclass_core.model.sparse_encoder import SparseEncoder, normalised
+from manyclass_core.model.sparse_encoder import SparseEncoder, lengths_of, normalised
 from manyclass_core.model.sparse_term import pair_sums
 from manyclass_core.model.vocabulary import Matrix, Usage, tallies
 
@@ -20,10 +20,14 @@ if TYPE_CHECKING:
     from manyclass_core.model.model import Model
 
 _CODE_SHARE = 0.5
+# What an old row's wish that a feature stay counts for, beside a new row's that it move.
+_OLD_VOICE = 0.05
+_SWEEPS = 4
 
 
-def random_directions(count: int, width: int, seed: list[int]) -> Array:
+def random_directions(shape: tuple[int, ...], seed: list[int]) -> Array:
     """Signs make as good a projection as Gaussians, and are drawn far faster."""
+    count, width = shape
     draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)
     signs = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0 - 1
     directions: Array = (signs / np.sqrt(width)).astype(np.float32)[draws].reshape(count, width)
@@ -32,7 +36,7 @@ def random_directions(count: int, width: int, seed: list[int]) -> Array:
 
 def class_codes(weights: Array, seed: int) -> Array:
     """A class that has weights already takes them as its code."""
-    codes = random_directions(*weights.shape, seed=[seed, len(weights), 1])
+    codes = random_directions(weights.shape, [seed, len(weights), 1])
     trained = weights.any(axis=1)
     codes[trained] = weights[trained]
     return codes
@@ -56,7 +60,7 @@ def starting_rows(sums: Array, seed: int) -> Array:
     """Embeddings from `code_sums`, which are overwritten."""
     normalised(sums)
     sums *= _CODE_SHARE
-    sums += random_directions(*sums.shape, seed=[seed, len(sums), 2])
+    sums += random_directions(sums.shape, [seed, len(sums), 2])
     return sums
 
 
@@ -86,10 +90,35 @@ def enrol(
     table[known:] = starting_rows(sums, 0)
 
     mass, taught = labels.sum(axis=0), np.unique(codes)
-    sums = labels[:, taught].T @ normalised(matrix[:, : len(table)] @ table)
+    embedded = matrix[:, : len(table)]
+    counted = encoder.vocabulary.by_column(encoder.vocabulary.rows)[: len(table)]
+    _draw_together(table, embedded, labels[:, taught], counted)
+    sums = labels[:, taught].T @ normalised(embedded @ table)
     directions, bias = model.weights.copy(), model.bias.copy()
     directions[taught] = normalised(sums + directions[taught] * model.counts[taught, None])
     bias[taught] = bias_of((model.counts + mass)[taught], model.enrolment["prior"])
     if (term := encoder.term) is not None:
         encoder = replace(encoder, term=term.plus(pair_sums(matrix, labels, term.covered), mass))
     return encoder.compact(), directions, bias
+
+
+def _draw_together(table: Array, matrix: Matrix, labels: Matrix, all_rows: Array) -> None:
+    """Turn the new rows toward their classes' means, by changing the table in place.
+
+    A trained feature points at the old classes that have it, and these would win its new rows too.
+    So each new row asks its features to move, each old row asks them to stay, and a feature moves
+    by the mean of what it is asked. `all_rows` counts each feature's rows, old and new.
+    """
+    used, new_rows = np.unique(matrix.indices, return_counts=True)
+    matrix = matrix[:, used]
+    vectors = matrix @ table[used]
+    means = normalised(labels.T @ normalised(vectors.copy()))
+    gaps = lengths_of(vectors)[:, None] * normalised(labels @ means) - vectors
+    of_features, of_rows = (abs(matrix).sum(axis)[:, None] + 1e-20 for axis in (0, 1))
+    voices = new_rows + _OLD_VOICE * np.maximum(all_rows[used] - new_rows, 0)
+    shares = (new_rows / voices).astype(np.float32)[:, None]
+    moves = np.zeros((len(used), table.shape[1]), np.float32)
+    for _ in range(_SWEEPS):
+        moves += matrix.T @ ((gaps - matrix @ moves) / of_rows) / of_features
+        moves *= shares
+    table[used] += moves

@@ -34,7 +34,8 @@ class SparseTerm:
     @classmethod
     def empty(cls, covered: Array, classes: int, weight: float) -> Self:
         sums = sparse.csr_array((len(covered), classes), dtype=np.float32)
-        return cls(sums, covered, *(np.zeros(size, np.float32) for size in sums.shape), weight)
+        feature_mass, class_mass = (np.zeros(size, np.float32) for size in sums.shape)
+        return cls(sums, covered, feature_mass, class_mass, weight)
 
     def plus(self, sums: Matrix, class_mass: Array) -> Self:
         """With more rows, whose XᵀY is over the covered features."""
@@ -93,7 +94,9 @@ class SparseTerm:
 
 def pair_sums(matrix: Matrix, labels: Matrix, covered: Array) -> Matrix:
     """XᵀY over the covered features, from X (rows × features) and Y (rows × classes)."""
-    columns = np.flatnonzero(covered)
+    columns, labelled = np.flatnonzero(covered), np.flatnonzero(np.diff(labels.indptr))
+    if 2 * len(labelled) < labels.shape[0]:
+        matrix, labels = matrix[labelled], labels[labelled]
     return _picker(columns, len(covered)).T.tocsr() @ (labels.T.tocsr() @ matrix[:, columns]).T
 
 

@@ -50,6 +50,10 @@ def test_case_spacing_and_unicode_form_do_not_matter(typed):
     assert counts([typed]) == counts(["café strasse"])
 
 
+def test_curly_quotes_are_straight_ones():
+    assert counts(["what’s a “roux”"]) == counts(['what\'s a "roux"'])
+
+
 def test_scripts_share_grams_but_not_words():
     assert grams("Москва") == grams("moskva")
     assert not family("Москва", WORDS) & family("moskva", WORDS)

@@ -12,7 +12,8 @@ from manyclass_core.model.featuriser import Featuriser
 from manyclass_core.model.sparse_encoder import SparseEncoder
 from manyclass_core.model.vocabulary import Vocabulary
 
-_FIRST_ACCUMULATOR = 1e-3
+# Large enough that a rare feature moves by its gradient, and not by a whole step at first sight.
+_FIRST_ACCUMULATOR = 0.3
 _STIFFNESS = 0.005
 # Rows of the old classes hold the table in place by themselves, so it needs far less stiffness.
 _REHEARSED = 0.02

@@ -24,8 +24,8 @@ from manyclass_core.model.sparse_encoder import SparseEncoder
 from manyclass_core.model.sparse_enrolment import bias_of
 from manyclass_core.model.sparse_term import SparseTerm
 
-# How far calibration may move the true classes' logits before the contests are held again.
-_MOST_SHIFT = 1.0
+# By what factor calibration may change the true classes' logits before the contests are held again.
+_MOST_GAIN = 1.5
 
 
 def term_names(arrays: Mapping[str, Array]) -> list[str]:
@@ -75,8 +75,9 @@ def validate(state: State) -> Rounds[Outcome | None]:
         for name, gain in zip(("scale", "term.weight"), fitted.gains[0], strict=False):
             board.put(name, board[name] * gain)
         # Rivals are drawn for one softmax, and misjudge one that is much softer or sharper.
-        shift = contests.dots[:, 0].mean(axis=0) @ (fitted.gains[0] - 1)
-        if state.progress.classes <= RIVALS or abs(shift) < _MOST_SHIFT:
+        bands = np.abs(contests.dots[:, 0].mean(axis=0))
+        before, after = bands.sum(), bands @ fitted.gains[0]
+        if state.progress.classes <= RIVALS or before / _MOST_GAIN <= after <= before * _MOST_GAIN:
             break
     return fitted.outcome
 

@@ -4,18 +4,19 @@ Sums over shards are exact, so the classes lose nothing to being spread over sha
 of two rows has no free weights to memorise them with.
 """
 
+from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 from manyclass_core.arrays import Array, blocks
-from manyclass_core.engine.merge import row_sums
+from manyclass_core.engine.merge import add_rows, row_sums
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, worker_half
-from manyclass_core.learning.sparse.kernels import Csr, embed
+from manyclass_core.learning.sparse.kernels import Csr, aligned_copy, embed
 from manyclass_core.learning.sparse.survey import class_mass, matrix_of, row_reads
 from manyclass_core.learning.split import Examples, split
 from manyclass_core.model.sparse_encoder import lengths_of, normalised
@@ -25,7 +26,7 @@ Side = Literal["train", "held_out", "everything"]
 
 MEANS = ("directions", "lengths", "mass")
 
-_BLOCK = 2048
+_BLOCK = 1024
 
 
 def examples_of(work: Work, side: Side) -> Examples:
@@ -61,27 +62,26 @@ def find_means(state: State, side: Side) -> Rounds[None]:
     )
 
 
+def spread_of(arrays: Mapping[str, Array]) -> float:
+    """The variance of the classes' directions: near 1 for many classes, and less for a few."""
+    directions, shares = arrays["directions"].astype(np.float32), arrays["mass"]
+    deviations = directions - shares @ directions / shares.sum()
+    return float(np.average(np.vecdot(deviations, deviations), weights=shares)) + 1e-6
+
+
 @worker_half
 def sum_classes(work: Work, side: Side) -> Update:
     examples = examples_of(work, side)
     if not len(examples):
         return {}
-    matrix, table = csr_of(work), writable(work.arrays["table"])
-    examples = examples[np.argsort(examples.codes, kind="stable")]
+    matrix, table = csr_of(work), aligned_copy(work.arrays["table"])
     mass = class_mass(work, examples)
-    classes = np.flatnonzero(mass).astype(np.int32)
-    places = np.cumsum(mass > 0)[examples.codes] - 1
-    sums = np.empty((len(classes), table.shape[1]), bfloat16)
-    for block in blocks(len(classes), _BLOCK):
-        span = slice(*places.searchsorted([block.start, block.stop]))
-        chosen, out = examples[span], np.zeros(sums[block].shape, np.float32)
-        lengths = np.empty(len(chosen), np.float32)
-        embed(matrix, table, chosen.rows, chosen.weights, places[span] - block.start, out, lengths)
-        sums[block] = out
+    classes, places = np.flatnonzero(mass).astype(np.int32), np.cumsum(mass > 0) - 1
+    sums = np.zeros((len(classes), table.shape[1]), np.float32)
+    for block in blocks(len(examples), _BLOCK):
+        chosen = examples[block]
+        rows, owners = np.unique(chosen.rows, return_inverse=True)
+        vectors, _ = embed(matrix, table, rows)
+        add_rows(sums, places[chosen.codes], vectors[owners], chosen.weights)
         work.tick(0)
-    return {"sums": Part(sums, classes), "mass": Part(mass[classes], classes)}
-
-
-def writable(array: Array) -> Array:
-    """Numba would compile a kernel a second time for a read-only array."""
-    return np.require(array, requirements="CAW")
+    return {"sums": Part(sums.astype(bfloat16), classes), "mass": Part(mass[classes], classes)}

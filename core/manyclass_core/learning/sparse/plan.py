@@ -14,10 +14,11 @@ from manyclass_core.engine.plan import Next, Rounds, State, move
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task
+from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.sparse.inheritance import first_accumulators, inherit
 from manyclass_core.learning.sparse.judging import model_of, put_term, validate
-from manyclass_core.learning.sparse.means import MEANS, Side, find_means
+from manyclass_core.learning.sparse.means import MEANS, Side, find_means, spread_of
 from manyclass_core.learning.sparse.recovery import fill_term, new_term
 from manyclass_core.learning.sparse.schedule import Schedule
 from manyclass_core.learning.sparse.steps import TRAINED, take_steps
@@ -38,6 +39,8 @@ _BLIND_PASSES = 4
 _SCARCE = 0.05
 # The encoder's scale usually falls to about this share once the sparse term speaks too.
 _BESIDE_TERM = 0.75
+# Before training, classes lie closer together and want at least this much more of it.
+_UNTRAINED = 2.0
 
 
 @move
@@ -50,6 +53,7 @@ def begin(state: State) -> Next:
     board.put("accumulators", first_accumulators(state, inherited, len(encoder.table)))
     progress.width, progress.fraction = len(encoder.vocabulary), 0.15
     progress.model_bytes = 4 * encoder.table.shape[1] * (len(encoder.table) + progress.classes)
+    check_memory(state)
     yield from start_table(state, len(inherited.table))
     return start
 
@@ -58,6 +62,8 @@ def begin(state: State) -> Next:
 def start(state: State) -> Next:
     started, guesses = state.seconds, {name: state.board[name] for name in ("scale", "prior")}
     yield from find_means(state, "train")
+    if state.init is None:
+        state.board.put("scale", guesses["scale"] * _UNTRAINED)
     yield from _judge(state, CLOSED_FORM)
     # The closed form's calibration says nothing about a trained encoder's.
     state.board.put_all(guesses)
@@ -82,7 +88,8 @@ def train(state: State) -> Next:
     if more and (passes % 1 or not telling):
         return train
     paid = yield from _judge(state, "projected stages")
-    return train if more and paid else recover
+    # Large steps may spend the first pass on finding their size.
+    return train if more and (paid or passes == 1) else recover
 
 
 @move
@@ -117,9 +124,12 @@ def conclude(state: State) -> Next:
         if (term := term_in(state.board)) is not None:
             put_term(state, (yield from fill_term(state, term, "held_out")))
     if notes["trained"] and held_out >= _SCARCE * progress.rows:
+        spread = spread_of(state.board)
         goal = math.floor(notes["passes"]) + 1
         while notes["passes"] < goal and state.has_time_for(notes["ending_seconds"]):
             yield from _take_stage(state, "finish", "everything")
+        # No rows are left to calibrate on, and logits grow as the classes draw apart.
+        state.board.put("scale", state.board["scale"] * spread / spread_of(state.board))
     familiarity = state.best.familiarity
     if state.init is not None and not notes["calibrating"]:
         familiarity = state.init.familiarity or familiarity
@@ -161,4 +171,5 @@ def _judge(state: State, name: str) -> Rounds[bool]:
 
 
 def _schedule(state: State) -> Schedule:
-    return Schedule(float(state.board["counts"].sum()), state.progress.classes)
+    rows, classes = state.progress.rows, state.progress.classes
+    return Schedule(rows, float(state.board["counts"].sum()) / rows, classes)

@@ -8,23 +8,25 @@ from manyclass_core.learning.stages import Stage
 # Steps add this much of the log of a class's rows to its logit.
 PRIOR = 0.5
 
-_STEP_SIZE = 0.7
+# The first step size, as a multiple of the scale, and the share of it that is left after a pass.
+_STEP_SIZE, _DECAY = 1.2, 0.85
 # A batch's own labels are most of its candidates; more draws than this gain next to nothing.
 _DRAWS = 128
 # Up to this many classes, a step scores them all.
 _FEW_CLASSES = 512
-# Examples to step on, beyond which only two passes are taken.
+# Rows to step on, beyond which only two passes are taken.
 _WORK = 2_000_000
 
 
 @dataclass(frozen=True)
 class Schedule:
-    examples: float
+    rows: int
+    labels_a_row: float
     classes: int
 
     @property
     def width(self) -> int:
-        return min(max(16 * math.ceil(math.log2(self.classes) / 2), 32), 128)
+        return 32 if self.classes <= 16 else 64 if self.classes <= 256 else 128
 
     @property
     def scale(self) -> float:
@@ -45,9 +47,10 @@ class Schedule:
 
     @property
     def most_passes(self) -> int:
-        return min(max(round(_WORK / self.examples), 2), 8)
+        return min(max(round(_WORK / self.rows), 2), 8)
 
     def stage(self, passes: float) -> Stage:
         """One round, after this many passes. The means move most at first, so I_s starts short."""
-        batch = min(max(round(self.examples / 100), 4), 256)
-        return Stage(_STEP_SIZE, passes=min(max(passes, 1 / 8), 1 / 2), rounds=1, batch=batch)
+        batch = max(round(min(self.rows / 100, 256, 1024 / self.labels_a_row)), 4)
+        step_size = _STEP_SIZE * self.scale * _DECAY**passes
+        return Stage(step_size, passes=min(max(passes, 1 / 8), 1 / 2), rounds=1, batch=batch)

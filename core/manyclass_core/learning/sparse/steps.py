@@ -1,14 +1,20 @@
-"""A shard's local steps on the table, against class means that stand still for the round."""
+"""A shard's local steps on the table, against class means that stand still for the round.
+
+A row is embedded and moved once, however many labels it has. Its loss is the sum of theirs.
+"""
+
+from collections.abc import Mapping
 
 import numpy as np
 
 from manyclass_core.arrays import Array
-from manyclass_core.engine.merge import change
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.engine.merge import add_rows, change
 from manyclass_core.engine.task import Update
 from manyclass_core.engine.work import Work, worker_half
-from manyclass_core.learning.softmax import ClassSampler, softmax_gradient
-from manyclass_core.learning.sparse.kernels import Csr, descend, embed
-from manyclass_core.learning.sparse.means import Side, csr_of, examples_of, writable
+from manyclass_core.learning.softmax import Candidates, ClassSampler, softmax_gradient
+from manyclass_core.learning.sparse.kernels import aligned_copy, descend, embed
+from manyclass_core.learning.sparse.means import Side, csr_of, examples_of
 from manyclass_core.learning.sparse.schedule import PRIOR
 from manyclass_core.learning.split import Examples
 from manyclass_core.learning.stages import batches, loss_part
@@ -32,32 +38,35 @@ def take_steps(
     examples, arrays = examples_of(work, side), work.arrays
     if not len(examples):
         return {"loss": loss_part(0, 0)}
-    matrix, pulled = csr_of(work), writable(arrays["table"])
-    table, accumulators = local = [arrays[name].copy() for name in TRAINED]
+    matrix, pulled = csr_of(work), aligned_copy(arrays["table"])
+    table, accumulators = local = aligned_copy(pulled), arrays["accumulators"].copy()
     directions, bias = arrays["directions"], bias_of(arrays["mass"], PRIOR)
-    own_counts = np.bincount(examples.codes, minlength=len(bias))
-    sampler, random = ClassSampler(arrays["mass"], own_counts, draws, batch), work.random()
-    loss = mass = 0.0
-    for chosen in batches(work, examples, span, batch):
+    by_row = Ragged.from_lengths(np.arange(len(examples)), np.bincount(examples.rows))
+    firsts = examples[by_row.starts[:-1][by_row.lengths > 0]]
+    own_counts, labels = np.bincount(examples.codes, minlength=len(bias)), len(examples)
+    sampler = ClassSampler(arrays["mass"], own_counts, draws, batch * labels // len(firsts))
+    random, loss, mass = work.random(), 0.0, 0.0
+    for rows in (some.rows for some in batches(work, firsts, span, batch)):
+        lists = by_row[rows]
+        chosen, owners = examples[lists.values], lists.owners
         candidates = sampler.candidates(chosen.codes, random)
         weights = directions.take(candidates.classes, axis=0).astype(np.float32)
-        own = np.arange(len(chosen)), candidates.targets
-        others = _means_of_others(work, matrix, pulled, chosen, weights[candidates.targets])
-        vectors, lengths = _embedded(matrix, table, chosen.rows)
+        as_summed = embed(matrix, pulled, rows)[0][owners]
+        others = _means_of_others(arrays, chosen, as_summed, weights[candidates.targets])
+        vectors, lengths = embed(matrix, table, rows)
 
-        logits = (scale * vectors) @ weights.T
-        logits[own] = scale * np.vecdot(vectors, others)
-        corrections = bias[candidates.classes], candidates.log_chances
-        loss += softmax_gradient(logits, *corrections, candidates.targets, chosen.weights)
+        logits, own = (scale * vectors) @ weights.T, (owners, candidates.targets)
+        logits[own] = scale * np.vecdot(vectors[owners], others)
+        loss += _gradient(logits, bias[candidates.classes], candidates, lists, chosen.weights)
         mass += float(chosen.weights.sum())
 
-        slopes = logits[own][:, None] * others
-        logits[own] = 0
-        slopes += logits @ weights
+        pulls, logits[own] = logits[own], 0
+        slopes = logits @ weights
+        add_rows(slopes, owners, others, pulls)
         # Back through the normalisation: only the part across the vector turns it.
         slopes -= np.vecdot(slopes, vectors)[:, None] * vectors
         slopes /= lengths[:, None]
-        descend(matrix, table, accumulators, chosen.rows, slopes, step_size)
+        descend(matrix, table, accumulators, rows, slopes, step_size)
     touched = np.flatnonzero(accumulators != arrays["accumulators"])
     changes = {
         name: change(new, arrays[name], touched) for name, new in zip(TRAINED, local, strict=True)
@@ -65,24 +74,32 @@ def take_steps(
     return changes | {"loss": loss_part(loss, mass)}
 
 
-def _embedded(matrix: Csr, table: Array, rows: Array) -> tuple[Array, Array]:
-    vectors = np.zeros((len(rows), table.shape[1]), np.float32)
-    ones, lengths = np.ones((2, len(rows)), np.float32)
-    embed(matrix, table, rows, ones, np.arange(len(rows)), vectors, lengths)
-    return vectors, lengths
-
-
 def _means_of_others(
-    work: Work, matrix: Csr, pulled: Array, chosen: Examples, directions: Array
+    arrays: Mapping[str, Array], chosen: Examples, vectors: Array, directions: Array
 ) -> Array:
     """Each example's class mean without the example, so that it meets its class as a new row will.
 
     An example that is all but alone in its class meets the whole mean.
     """
-    sums = directions * work.arrays["lengths"][chosen.codes, None]
-    rest = work.arrays["mass"][chosen.codes] - chosen.weights
-    removed = np.where(rest > 0.05 * chosen.weights, -chosen.weights, np.float32(0))
-    embed(
-        matrix, pulled, chosen.rows, removed, np.arange(len(chosen)), sums, np.empty_like(removed)
-    )
-    return normalised(sums)
+    rest = arrays["mass"][chosen.codes] - chosen.weights
+    vectors *= (chosen.weights * (rest > 0.05 * chosen.weights))[:, None]
+    directions *= arrays["lengths"][chosen.codes, None]
+    return normalised(directions - vectors)
+
+
+def _gradient(
+    logits: Array, bias: Array, candidates: Candidates, lists: Ragged, weights: Array
+) -> float:
+    """`softmax_gradient` for rows with lists of labels, and a weight for each label.
+
+    It gives a row's whole weight to the first label, and then moves the others' shares to them.
+    """
+    firsts, owners, targets = lists.starts[:-1], lists.owners, candidates.targets
+    leading, totals = targets[firsts], np.add.reduceat(weights, firsts)
+    true = logits[owners, targets] + bias[targets]
+    # A row's own labels are sure to be candidates, and stand in for no others.
+    logits[owners, targets] += candidates.log_chances[targets] * (targets != leading[owners])
+    loss = softmax_gradient(logits, bias, candidates.log_chances, leading, totals)
+    logits[np.arange(len(logits)), leading] += totals
+    logits[owners, targets] -= weights
+    return loss + float(weights @ (true[firsts][owners] - true))

@@ -1,7 +1,11 @@
 import numpy as np
 from scipy import sparse
+from scipy.special import log_softmax
 
-from manyclass_core.learning.sparse.kernels import descend, embed
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.learning.softmax import Candidates
+from manyclass_core.learning.sparse.kernels import aligned_copy, descend, embed
+from manyclass_core.learning.sparse.steps import _gradient
 
 RANDOM = np.random.default_rng(0)
 X = sparse.random_array((9, 30), density=0.4, format="csr", dtype=np.float32, rng=RANDOM)
@@ -10,14 +14,23 @@ CSR = X.indptr.astype(np.int64), X.indices, X.data
 TABLE, EMBEDDED = RANDOM.normal(size=(20, 13)).astype(np.float32), X.toarray()[:, :20]
 
 
-def test_embedding_adds_weighted_unit_vectors_where_it_is_told():
-    rows, places, weights = np.array([4, 1, 7]), np.array([1, 0, 1]), np.float32([2, 1, -0.5])
-    out, lengths = np.ones((2, 13), np.float32), np.empty(3, np.float32)
-    embed(CSR, TABLE, rows, weights, places, out, lengths)
-    vectors = EMBEDDED[rows].astype(float) @ TABLE
-    assert np.allclose(lengths, np.linalg.norm(vectors, axis=1))
-    expected = 1 + np.eye(2)[places].T @ (vectors * (weights / lengths)[:, None])
-    assert np.allclose(out, expected, atol=1e-5)
+def test_embedding_gives_unit_vectors_and_their_lengths():
+    rows = np.array([4, 1, 7, 8, 0, 4])
+    vectors, lengths = embed(CSR, aligned_copy(TABLE), rows)
+    expected = EMBEDDED[rows].astype(float) @ TABLE
+    assert np.allclose(lengths, np.linalg.norm(expected, axis=1))
+    assert np.allclose(vectors, expected / lengths[:, None], atol=1e-5)
+
+
+def test_the_gradient_of_a_row_with_several_labels_is_the_sum_of_theirs():
+    logits, bias = RANDOM.normal(size=(3, 6)).astype(np.float32), np.linspace(0, 1, 6, dtype="f")
+    lists = Ragged.from_lengths(np.arange(6), np.array([2, 1, 3]))
+    own, weights = (lists.owners, np.array([4, 0, 2, 1, 5, 2])), np.arange(1, 7, dtype="f")
+    candidates = Candidates(np.arange(6), own[1], np.log(np.linspace(0.2, 1, 6, dtype="f")))
+    truth = sparse.coo_array((weights, own), logits.shape).toarray()
+    logs = log_softmax(logits + bias - np.where(truth, 0, candidates.log_chances), axis=1)
+    assert np.isclose(_gradient(logits, bias, candidates, lists, weights), -(truth * logs).sum())
+    assert np.allclose(logits, truth.sum(axis=1, keepdims=True) * np.exp(logs) - truth, atol=1e-4)
 
 
 def test_descent_is_row_wise_adagrad_one_example_at_a_time():
