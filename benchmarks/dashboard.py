@@ -14,6 +14,7 @@ from pathlib import Path
 
 import httpx
 import numpy as np
+from safetensors.numpy import save_file
 
 from manyclass import Client, LocalCluster
 from manyclass_core.learning.synthetic import demo_rows
@@ -27,7 +28,8 @@ from tests.server.web.long_run import record_long_run
 REQUESTS = 3000
 PAUSE = 0.005  # between requests
 WORKERS = 8
-HISTORIES = [(1, 30), (1000, 10_000)]  # runs, and the rounds and events of the newest
+# Runs; then the rounds (and as many events) and the model's megabytes of the newest.
+HISTORIES = [(1, 30, 1), (1000, 10_000, 100)]
 REPEATS = 9
 ROUTES = [
     "/healthz",
@@ -43,6 +45,7 @@ ROUTES = [
     "/api/v1/runs/{id}",
     "/api/v1/runs/{id}/rounds",
     "/api/v1/runs/{id}/events",
+    "/api/v1/runs/{id}/model",
     "/api/v1/view?run={id}",
     "/api/v1/view?run={id}&after={end}&offset={end}",
 ]
@@ -92,26 +95,28 @@ def during_training(data: Path | None) -> Iterator[str]:
 
 def on_histories() -> Iterator[str]:
     columns = [dict(on_history(*history)) for history in HISTORIES]
-    headings = [f"Runs: {runs:,}; rounds: {rounds:,}" for runs, rounds in HISTORIES]
+    headings = ["Runs: {:,}; rounds: {:,}; model: {} MB".format(*sizes) for sizes in HISTORIES]
     yield f"| | {' | '.join(headings)} |"
     yield "| --- |" + " ---: |" * len(columns)
     for name in columns[0]:
         yield f"| {name} | {' | '.join(column[name] for column in columns)} |"
 
 
-def on_history(runs: int, rounds: int) -> Iterator[tuple[str, str]]:
+def on_history(runs: int, rounds: int, megabytes: int) -> Iterator[tuple[str, str]]:
     with tempfile.TemporaryDirectory() as folder, Rig(Path(folder)) as rig, chromium() as browser:
         rig.server()
         for number in range(runs - 1):
             record_long_run(rig.store, 1, WORKERS, id=f"earlier-{number}")
-        run, report = record_long_run(rig.store, rounds, WORKERS), Path(folder, "report.html")
+        run = record_long_run(rig.store, rounds, WORKERS, has_model=True)
+        weights = np.zeros(megabytes * 10**6, np.uint8)
+        save_file({"weights": weights}, rig.store.folder(run) / "model.safetensors")
         for _ in range(rounds):
             rig.store.add_event(run, "worker worker-0 joined", fault=False)
         with connect(rig.url, TOKEN) as http:
             for route in ROUTES:
                 spent = [timed(http, route.format(id=run, end=rounds)) for _ in range(REPEATS)]
                 yield f"`{route}`", milliseconds(float(np.median(spent)))
-        began = time.perf_counter()
+        began, report = time.perf_counter(), Path(folder, "report.html")
         rig.client().run(run).report(report)
         spent, size = time.perf_counter() - began, report.stat().st_size / 1e6
         yield "Writing the report", f"{spent:.2f} s, {size:.0f} MB"
