@@ -71,6 +71,16 @@ def train_lda(X, codes, options):
     return model.coef_, model.intercept_
 
 
+def train_logistic(X, codes, options):
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler().fit(X)
+    model = LogisticRegression(C=options.c).fit(scaler.transform(X), codes)
+    raw = model.coef_ / scaler.scale_
+    return raw, model.intercept_ - raw @ scaler.mean_
+
+
 def train_means(X, codes, options):
     """The nearest class mean, after whitening by the within-class covariance."""
     import numpy as np
@@ -85,7 +95,7 @@ def train_means(X, codes, options):
     return weights, -np.einsum("ij,ij->i", weights, means) / 2
 
 
-PEERS = {"torch": train_torch, "lda": train_lda, "means": train_means}
+PEERS = {"torch": train_torch, "lda": train_lda, "logistic": train_logistic, "means": train_means}
 
 
 def score(weights, bias, X, codes) -> dict[str, float]:
@@ -112,6 +122,7 @@ def main() -> None:
     parser.add_argument("--sample", type=float, default=1.0, help="PyTorch's share of classes")
     parser.add_argument("--epochs", type=int, default=3, help="PyTorch's")
     parser.add_argument("--lr", type=float, default=1e-3, help="PyTorch's")
+    parser.add_argument("--c", type=float, default=1.0, help="LogisticRegression's C")
     parser.add_argument("--steps", type=int, help="extrapolate PyTorch's time from so many")
     options = parser.parse_args()
 

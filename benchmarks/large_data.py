@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
@@ -49,7 +48,7 @@ def resident(process: psutil.Process) -> int:
 
 def train(name: str, arguments: list[object], out: Path, cap: int = resource.RLIM_INFINITY) -> None:
     """`cap` limits each process's private memory, whether it is resident or not."""
-    started, peaks, together = time.perf_counter(), defaultdict[str, int](int), 0
+    started, peaks = time.perf_counter(), np.zeros(3)
     command = psutil.Popen(
         [sys.executable, "-m", "manyclass", "train", *map(str, arguments), "--out", out],
         stdout=sys.stderr,
@@ -58,14 +57,15 @@ def train(name: str, arguments: list[object], out: Path, cap: int = resource.RLI
     )
     while command.poll() is None:
         with suppress(psutil.Error, OSError):  # A process has just ended.
-            sizes = [(one.cmdline(), resident(one)) for one in (command, *command.children())]
-            together = max(together, sum(size for _, size in sizes))
-            for role in ("manyclass_server", "manyclass_worker"):
-                peaks[role] = max([peaks[role], *(size for words, size in sizes if role in words)])
+            family = sorted(command.children(recursive=True), key=lambda child: child.pid)
+            sizes = [resident(process) for process in (command, *family)]
+            # In the order of their start: the command, the keeper, the server and the workers.
+            now = max(sizes[2:3], default=0), max(sizes[3:], default=0), sum(sizes)
+            peaks = np.maximum(peaks, now)
         time.sleep(0.05)
     if command.returncode:
         sys.exit(f"{name}: the run failed")
-    sizes = Path(str(arguments[0])).stat().st_size, out.stat().st_size, *peaks.values(), together
+    sizes = Path(str(arguments[0])).stat().st_size, out.stat().st_size, *peaks
     cells = name, f"{time.perf_counter() - started:.1f}", *(f"{size / 1e9:.2f}" for size in sizes)
     print(f"| {' | '.join(cells)} |", flush=True)
 

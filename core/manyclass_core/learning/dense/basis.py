@@ -44,7 +44,7 @@ def fit_basis(
     Given a seed, the leading axes are confined to the span of that Gaussian projection.
     """
     rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
-    unit = unit_scales(scatter.diagonal() / mass, scale)
+    unit = _tempered_scales(scatter.diagonal() / mass, scale)
     to_unit = np.outer(unit, unit) / mass
     trust = classes.counts / (classes.counts + TRUSTED_ROWS)
     between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
@@ -55,7 +55,10 @@ def fit_basis(
     width = len(scatter)
     # The floor stands in where classes have no spread to measure, and covers float32 rounding.
     level = max(within.trace() / max(1, np.count_nonzero(unit)), 1e-3)
-    ridge = level * (_SHRINK + width / (spare_rows + 1))
+    # Few classes differ along few axes. On the idle ones, whitening magnifies noise that only
+    # plenty of rows can outweigh, yet a softmax still finds a use for them.
+    idle = max(0, 1 - len(classes.counts) / width)
+    ridge = level * (_SHRINK + width / (spare_rows + 1) + idle * min(3, 30 * width / rows))
     whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(width))).T
     strengths, rotation = np.linalg.eigh(whitening.T @ trusted @ whitening)
     if gaussian_seed is not None:
@@ -71,8 +74,7 @@ def fit_basis(
     # A few classes differ along a few axes, but one that is added later may differ along any.
     signal = np.maximum(signal, signal.mean() * width / (width + len(classes.counts)))
     variances = apart + noise * spare_rows / rows
-    # With few classes most strengths are 0, yet a softmax may still find a use for those axes.
-    stretch = (strengths + 0.1 * strengths.mean() + 1e-12) ** 0.25
+    stretch = (strengths + (0.1 + 10 * idle) * strengths.mean() + 1e-12) ** 0.25
     stretch /= np.sqrt(max(np.mean((variances * stretch**2)[:projected_width]), 1e-12))
     return Basis(
         matrix=(unit[:, None] * axes * stretch).astype(np.float32),
@@ -87,6 +89,14 @@ def unit_scales(variances: Array, scale: Array) -> Array:
     spread = np.sqrt(variances)
     units: Array = np.divide(1, spread, out=np.zeros_like(spread), where=_alive(spread / scale))
     return units
+
+
+def _tempered_scales(variances: Array, scale: Array) -> Array:
+    """`unit_scales`, but less for a column that is seldom used, whose few values would be huge."""
+    units = unit_scales(variances, scale)
+    usual = np.median(variances[units > 0]) if units.any() else 1
+    tempered: Array = units * np.minimum(variances / usual, 1) ** 0.25
+    return tempered
 
 
 def _confined(strengths: Array, rotation: Array, span: Array) -> tuple[Array, Array]:

@@ -121,6 +121,10 @@ def usual_rows(state: State) -> float:
     return float(np.average(counts := state.board["train.counts"], weights=counts))
 
 
+def has_few_rows(state: State) -> bool:
+    return usual_rows(state) <= 2 * TRUSTED_ROWS
+
+
 def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[Knob]) -> Outcome:
     """Calibrate the model on the board."""
     calibration = calibrate(outcome, knobs)
@@ -155,7 +159,7 @@ def even_out(state: State) -> bool:
 
     Grown from zero on a few rows, classes of one size differ in length mostly by chance.
     """
-    if state.settings.closed_form or uneven(state) or usual_rows(state) > 2 * TRUSTED_ROWS:
+    if state.settings.closed_form or uneven(state) or not has_few_rows(state):
         return False
     weights = state.board["weights"]
     lengths = np.sqrt(np.einsum("ij,ij->i", weights, weights))[:, None]

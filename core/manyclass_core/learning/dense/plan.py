@@ -32,6 +32,7 @@ from manyclass_core.learning.dense.judging import (
     calibrated,
     even_out,
     explained_share,
+    has_few_rows,
     model_of,
     scout,
     sketch_of,
@@ -132,6 +133,8 @@ def _open_stage(state: State, phase: Phase, course: Course) -> Move:
 def train(state: State) -> Next:
     ended = yield from _take_round(state)
     state.progress.fraction += (0.9 - state.progress.fraction) / 12
+    if _nothing_to_learn(state):
+        return conclude
     return judge if ended else train
 
 
@@ -156,7 +159,7 @@ def judge(state: State) -> Next:
 def recover(state: State) -> Next:
     board, course, schedule = state.board, Course(**state.notes["course"]), _schedule(state)
     board.drop(*(f"before.{name}" for name in TRAINED))
-    state.progress.phase = "recovery"
+    state.progress.phase, state.progress.fraction = "recovery", max(state.progress.fraction, 0.8)
     knobs = yield from recover_weights(state, _draws(state))
     edges = [0, schedule.width, board["weights"].shape[1]]
     glimpse = yield from scout(state, edges)
@@ -201,6 +204,13 @@ def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
     model = continuable(state, model_of(state, trained=True))
     losses = state.board.get("losses.whole")
     reach(state, name, model, outcome, losses is None or outcome.beats(losses))
+
+
+def _nothing_to_learn(state: State) -> bool:
+    """Whether a careful first stage finds that the closed form knows its few rows by heart."""
+    course, progress = Course(**state.notes["course"]), state.progress
+    careful = progress.phase == "projected" and course.halvings and not course.stages
+    return bool(careful and has_few_rows(state) and (progress.train_loss or 0) < course.loss / 4)
 
 
 def _pays(state: State, outcome: Outcome) -> bool:

@@ -16,7 +16,8 @@ _MOST_STAGES = 16
 
 def projected_width(rows: int, width: int, classes: int) -> int:
     """m. A projection is skipped where it would save little."""
-    if (width <= 384 and classes <= 250_000) or rows * width * (width + min(classes, 500)) < 1e10:
+    small = rows * width * (width + min(classes, 500)) < 1e10
+    if small or classes < width / 8 or (width <= 384 and classes <= 250_000):
         return width
     return min(width, 256 if classes <= 250_000 else 128)
 

@@ -9,6 +9,7 @@ from manyclass_core.engine.board import Board
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard
+from manyclass_core.learning.dense import steps, transfer
 from manyclass_core.settings import Settings
 from tests.core.learning.fitting import blobs, fit, log_loss, streaks, top1
 
@@ -178,3 +179,31 @@ def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
     for checkpoint in checkpoints:
         resumed = run_in_process(checkpoint, deal(rows, 2))
         assert np.array_equal(resumed.best.weights, whole.best.weights)
+
+
+@pytest.fixture(scope="module")
+def identities():
+    """Four rows a class, and enough weights that they travel rounded."""
+    return blobs(72_000, 18_000, 128, noise=1.5), blobs(1_000, 18_000, 128, noise=1.5, seed=1)
+
+
+def test_a_closed_form_that_knows_its_few_rows_ends_the_run_after_one_round(identities):
+    state = fit(*identities[0], shards=2, projected_width=128)
+    assert [milestone.name for milestone in state.progress.milestones] == ["closed form"]
+    assert state.progress.steps == state.progress.local_steps
+
+
+def test_from_zero_stages_and_recovery_come_close_to_the_class_means_of_few_rows(identities):
+    train, test = identities
+    state = fit(*train, closed_form=False, projected_width=64)
+    assert top1(state.best, *test) > top1(fit(*train).best, *test) - 0.03
+    assert losses(state)["recovery"] < losses(state)["projected stages"] / 2
+
+
+def test_streamed_rows_and_rounded_weights_cost_no_accuracy(plain, monkeypatch):
+    monkeypatch.setattr(steps, "CACHED_VALUES", 0)
+    monkeypatch.setattr(transfer, "_FEWEST_VALUES", 0)
+    order = np.argsort(TRAIN[1])
+    state = fit(TRAIN[0][order], TRAIN[1][order])
+    assert "rounded.multiples" in state.board
+    assert log_loss(state.best, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.02)
