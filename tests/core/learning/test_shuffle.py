@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -15,7 +17,7 @@ def test_each_pass_meets_every_example_once_however_it_is_cut(count, streamed):
     for one in whole.reshape(2, count):
         assert np.array_equal(np.sort(one), np.arange(count))
     cuts = np.unique([0, *np.random.default_rng(0).integers(2 * count, size=5), 2 * count])
-    pieces = [order(count, *cut, streamed) for cut in zip(cuts, cuts[1:], strict=False)]
+    pieces = [order(count, *cut, streamed) for cut in pairwise(cuts)]
     assert np.array_equal(np.concatenate(pieces), whole)
 
 
