@@ -61,7 +61,6 @@ RACES = {
                 slow=True,
             ),
         ],
-        test_rows=5_000,
     ),
     "cooking": Race(
         [

@@ -16,7 +16,8 @@ from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.ragged import Ragged, Strings
 
 KEY_BITS = 48
-# Past its opening a text has words enough, and n-grams would multiply its cost by five.
+# Texts up to this long have n-grams throughout. A longer one has words enough, which n-grams would
+# drown, so one that is k times as long has them in a k-th as many of its first characters.
 SPELT_CHARACTERS = 256
 
 # A key's top two bits say which of these it is.
@@ -59,7 +60,8 @@ class Featuriser:
         found = _words(points, roles[places], rows)
 
         starts = np.concatenate([[0], np.flatnonzero(ends) + 1])
-        opening = ends | (np.arange(len(points)) - starts[rows] < SPELT_CHARACTERS)
+        reaches = starts[:-1] + SPELT_CHARACTERS**2 // np.diff(starts)
+        opening = ends | (np.arange(len(points)) < reaches[rows])
         spelt = self._spell(characters)[places[opening]]
         found += _grams(spelt, rows[opening])
         keys, owners = map(np.concatenate, zip(*found, strict=True))

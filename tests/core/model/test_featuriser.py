@@ -36,6 +36,12 @@ def test_character_grams_stay_within_a_word_and_its_spaces():
     assert grams("ab, c") == [" a", " ab", " ab ", " c", " c ", "ab", "ab ", "b ", "c "]
 
 
+@pytest.mark.parametrize(("length", "spelt"), [(255, 255), (511, 128), (4095, 16)])
+def test_the_longer_a_text_the_less_of_it_has_character_grams(length, spelt):
+    assert grams("a" * length) == grams("a" * spelt)
+    assert grams("a" * length).count("aa") == spelt - 1
+
+
 def test_words_and_pairs_are_counted_in_order():
     assert sorted(family("to be or not to be", WORDS).values()) == [1, 1, 2, 2]
     assert sorted(family("to be or not to be", PAIRS).values()) == [1, 1, 1, 2]

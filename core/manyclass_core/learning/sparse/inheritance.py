@@ -14,7 +14,7 @@ from manyclass_core.model.vocabulary import Vocabulary
 
 # Large enough that a rare feature moves by its gradient, and not by a whole step at first sight.
 _FIRST_ACCUMULATOR = 0.3
-_STIFFNESS = 0.005
+_STIFFNESS = 0.04
 # Rows of the old classes hold the table in place by themselves, so it needs far less stiffness.
 _REHEARSED = 0.02
 
