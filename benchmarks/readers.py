@@ -1,9 +1,9 @@
 """Every reader on a small and a large input, beside the usual way to load the same file.
 
-    python -m benchmarks.readers [--megabytes 60]
+    python -m benchmarks.readers [--megabytes 40]
 
 Times are CPU seconds, the best of three, with libraries imported and kernels compiled. The
-inputs are synthetic. A second table times whole `manyclass predict` commands by the clock.
+inputs are synthetic. A second table times whole `predict` and `evaluate` commands by the clock.
 """
 
 import argparse
@@ -24,13 +24,16 @@ import pyarrow.parquet
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
+from manyclass_core.data.objects import as_rows
 from manyclass_core.data.read import ReadOptions, read_rows
-from manyclass_core.model.dense_encoder import DenseEncoder
-from manyclass_core.model.model import Model
+from manyclass_core.engine.in_process import deal, run_in_process
+from manyclass_core.engine.plan import State
+from manyclass_core.settings import Settings
 
 WIDTH = 128
 PAIRS = 40
 CLASSES = 1000
+SCORED_ROWS = 200_000
 
 # A name, a file, how to read it, the peer's name and the peer.
 Case = tuple[str, Path, ReadOptions, str, Callable[[Path], Any]]
@@ -134,29 +137,48 @@ def time_readers(folder: Path, megabytes: int) -> None:
                 print(f"| {name} | {cells} | {theirs:.4f} | {theirs / ours:.1f} |", flush=True)
 
 
-def time_predict(folder: Path) -> None:
-    random, width = np.random.default_rng(0), 16
-    encoder = DenseEncoder(np.zeros(width), np.eye(width, dtype=np.float32))
-    weights = random.standard_normal((CLASSES, width), np.float32)
-    bias, counts = np.zeros(CLASSES, np.float32), np.ones(CLASSES, np.float32)
-    Model(np.arange(CLASSES), encoder, weights, bias, counts).save(model := folder / "model")
-    print(f"\n| `predict`, top 5 of {CLASSES:,} classes | Output | Seconds |\n| --- | --- | ---: |")
-    for rows in (1, 1_000_000):
-        np.save(data := folder / "asked.npy", random.standard_normal((rows, width), np.float32))
-        for suffix in ("jsonl", "csv", "parquet"):
-            out = folder / f"answers.{suffix}"
-            command = [sys.executable, "-m", "manyclass", "predict", model, data, "--out", out]
-            seconds = best_time(subprocess.check_call, command, clock=time.perf_counter)
-            print(f"| {rows:,} rows | {suffix} | {seconds:.2f} |", flush=True)
+def time_scoring(folder: Path) -> None:
+    """Whole commands, beside `Model.top_k` on the same rows already in memory."""
+    random = np.random.default_rng(0)
+    y = np.arange(SCORED_ROWS) % CLASSES
+    vectors = random.standard_normal((CLASSES, 64), np.float32)[y]
+    vectors += random.standard_normal(vectors.shape, np.float32)
+    words = 5 * y[:, None] + random.integers(0, 10, (SCORED_ROWS, 6))
+    texts = [" ".join(map("w{}".format, row)) for row in words.tolist()]
+    ids, labels = [f"row-{n}" for n in range(SCORED_ROWS)], [f"class-{n}" for n in y]
+    print("\n| Model | Rows | `top_k` alone | To JSON Lines | To CSV | To Parquet | `evaluate` |")
+    print("| --- | ---: | ---: | ---: | ---: | ---: | ---: |")
+    for kind, X, column in (
+        ("dense", vectors, pa.FixedSizeListArray.from_arrays(vectors.ravel(), 64)),
+        ("text", texts, texts),
+    ):
+        taught = as_rows(X[: 5 * CLASSES], labels[: 5 * CLASSES])
+        model = run_in_process(State(Settings(), 1), deal(taught, 1)).best
+        model.save(saved := folder / "model")
+        table = pa.table({"id": ids, "features": column, "label": labels})
+        for rows in (1, SCORED_ROWS):
+            pyarrow.parquet.write_table(table[:rows], data := folder / "asked.parquet")
+            outputs = [folder / f"answers.{suffix}" for suffix in ("jsonl", "csv", "parquet")]
+            jobs = [
+                (model.top_k, X[:rows]),
+                *((command, "predict", saved, data, "--out", out) for out in outputs),
+                (command, "evaluate", saved, data),
+            ]
+            cells = (f"{best_time(*job, clock=time.perf_counter):.2f}" for job in jobs)
+            print(f"| {kind} | {rows:,} | {' | '.join(cells)} |", flush=True)
+
+
+def command(*arguments: Any) -> None:
+    subprocess.run([sys.executable, "-m", "manyclass", *arguments], check=True, capture_output=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--megabytes", type=int, default=60, help="size of the large inputs")
+    parser.add_argument("--megabytes", type=int, default=40, help="size of the large inputs")
     megabytes = parser.parse_args().megabytes
     with tempfile.TemporaryDirectory() as folder:
         time_readers(Path(folder), megabytes)
-        time_predict(Path(folder))
+        time_scoring(Path(folder))
 
 
 if __name__ == "__main__":
