@@ -29,14 +29,16 @@ def add_classes(model: "Model", rows: Rows) -> "Model":
     owners, weights = owners[used], weights[used]
     present, codes = np.unique(rows.labels.codes.values[used], return_inverse=True)
     names, counts = rows.labels.names[present], np.bincount(codes).astype(np.float32)
-    if len(known := names[positions(names, model.classes) != UNKNOWN]):
+    if len(known := model.classes[positions(model.classes, names) != UNKNOWN]):
         raise InputError(
             f"the model already has {listed(as_strings(known).tolist())}; remove those classes "
             "first, or continue the model with `train --init`"
         )
     classes = union([model.classes, names])
     check_size(len(classes), 0)
-    larger, places = _with_classes(model, classes), positions(names, classes)
+    sources = positions(classes, model.classes)
+    larger, fresh = _with_classes(model, classes, sources), np.flatnonzero(sources == UNKNOWN)
+    places = fresh[positions(names, classes[fresh])]
 
     if model.kind == "dense":
         larger = _enrol_dense(model, larger, rows.features, owners, places[codes], weights)
@@ -52,17 +54,16 @@ def add_classes(model: "Model", rows: Rows) -> "Model":
 
 
 def remove_classes(model: "Model", names: Array) -> "Model":
-    places = positions(names, model.classes)
-    if len(unknown := names[places == UNKNOWN]):
+    kept = positions(model.classes, names) == UNKNOWN
+    if len(unknown := names[positions(names, model.classes[~kept]) == UNKNOWN]):
         raise InputError(f"the model has no class {listed(as_strings(unknown).tolist())}")
-    if len(classes := np.delete(model.classes, places)) < 2:
+    if kept.sum() < 2:
         raise InputError("a model must keep at least two classes")
-    return _with_classes(model, classes)
+    return _with_classes(model, model.classes[kept], np.flatnonzero(kept))
 
 
-def _with_classes(model: "Model", classes: Array) -> "Model":
-    """New classes get zeros."""
-    sources = positions(classes, model.classes)
+def _with_classes(model: "Model", classes: Array, sources: Array) -> "Model":
+    """Class j was `sources[j]`. A new one, whose source is UNKNOWN, gets zeros."""
     weights, bias, counts = (array[sources] for array in (model.weights, model.bias, model.counts))
     for array in (weights, bias, counts):
         array[sources == UNKNOWN] = 0

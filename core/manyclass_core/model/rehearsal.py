@@ -95,7 +95,8 @@ class Rehearsal:
         taught, count = self.taught, len(self.taught.classes)
         examples = examples[_thinned(examples.codes, self.random)]
         real = taught.classes.searchsorted(examples.codes)
-        made_up = np.arange(count).repeat(np.clip(2048 // count, 2, 256))
+        affordable = np.clip(2**35 // self.model.weights.size, 256, 2048)
+        made_up = np.arange(count).repeat(np.clip(affordable // count, 2, 256))
         rule = Discriminant.from_json(self.model.enrolment)
         shrunk = rule.weights(taught.means, taught.rows) / rule.gains.astype(np.float32)
         encoded = self.model.encoder.encode(features[examples.rows]).vectors
