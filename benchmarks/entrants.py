@@ -85,4 +85,30 @@ RACES = {
         ],
         test_rows=2_000,
     ),
+    "fashion": Race(
+        [
+            DEFAULT,
+            Entrant("scikit-learn LogisticRegression", "logistic", "dense_peers", {"c": 0.01}),
+            LDA,
+            torch(1, 5, 3e-3),
+        ]
+    ),
+    "glosses": Race(
+        [
+            DEFAULT,
+            Entrant("napkinXC PLT, word and character TF-IDF", "napkinxc", "text_peers", slow=True),
+            Entrant(
+                "Omikuji, one tree, word and character TF-IDF",
+                "omikuji --trees 1",
+                "text_peers",
+                slow=True,
+            ),
+            Entrant(
+                "fastText, hierarchical softmax, 25 epochs",
+                "fasttext --loss hs",
+                "text_peers",
+                slow=True,
+            ),
+        ]
+    ),
 }

@@ -17,8 +17,8 @@ from manyclass_core.errors import InputError
 
 # What a process holds at its peak, in models and in bytes besides. docs/large-data.md has the
 # measurements.
-_SERVER_MODELS = 3.0
-_WORKER_MODELS = 1.5
+_SERVER_MODELS = 3.4
+_WORKER_MODELS = 1.6
 _PROCESS_BYTES = 200 << 20
 
 _LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
