@@ -51,7 +51,7 @@ RACES = {
     "places": Race(
         [
             DEFAULT,
-            limited(8),
+            limited(10),
             Entrant("manyclass `--shards 1`", "--shards 1"),
             Entrant("manyclass `--shards 8`", "--shards 8"),
             Entrant(
@@ -90,7 +90,7 @@ RACES = {
             DEFAULT,
             Entrant("scikit-learn LogisticRegression", "logistic", "dense_peers", {"c": 0.01}),
             LDA,
-            torch(1, 5, 3e-3),
+            torch(1, 5, 6e-3),
         ]
     ),
     "glosses": Race(
