@@ -34,19 +34,22 @@ class Row:
 
 def rows() -> list[Row]:
     paper = replace(PAPER, step_size=1)
-    recovering = replace(paper, keep="recovered", step_size=0.25, penalty=0.08)
     ladder = [
         Row("Unprojected full softmax", replace(paper, projected_width=768)),
         Row("Paper, projected", paper),
-        Row("Paper, recovered", recovering, RECOVERED, "penalty"),
+    ]
+    paper = replace(paper, class_sampling=True)
+    recovering = replace(paper, keep="recovered", step_size=0.25, penalty=0.16)
+    ladder += [
+        Row("+ class sampling", paper),
+        Row("(the same, recovered)", recovering, RECOVERED, "penalty"),
     ]
     for name, step_size, change in (
-        ("+ class sampling", 1, {"class_sampling": True}),
         ("+ fitted projection", 4, {"projection": "fitted"}),
-        ("+ agreement merge", 2, {"merge": "agreement"}),
-        ("+ last iterate", 2, {"averaged_iterate": False}),
+        ("+ agreement merge", 4, {"merge": "agreement"}),
+        ("+ last iterate", 1, {"averaged_iterate": False}),
         ("+ no proximal term", 1, {"proximal": False}),
-        ("+ Adagrad", 0.01, {"step_rule": "adagrad"}),
+        ("+ Adagrad", 0.02, {"step_rule": "adagrad"}),
         ("+ m = 256", 0.01, {"projected_width": 256}),
     ):
         paper = replace(paper, step_size=step_size, **change)
@@ -56,8 +59,7 @@ def rows() -> list[Row]:
         *ladder,
         Row("+ validated stages", replace(default, closed_form=False), "projected stages"),
         Row("+ closed-form start", default, "projected stages"),
-        Row("+ damped recovery", default, "recovery"),
-        Row("+ finish", default),
+        Row("+ damped recovery and finish", replace(default, step_size=0.02)),
         Row("Default, untuned", Settings(), knob=None),
     ]
 
