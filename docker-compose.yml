@@ -8,21 +8,21 @@ x-common: &common
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]
 
-x-joining: &joining
-  MANYCLASS_SERVER: server:50051
-  MANYCLASS_TOKEN_FILE: /token/token
-
 services:
   server:
     <<: *common
     build: .
     pull_policy: build
     # Without TLS, on Compose's private network. The host sees the ports on its loopback alone.
-    command: server --grpc 0.0.0.0:50051 --http 0.0.0.0:8080 --insecure --allow-host server
-    environment: *joining
+    command: server --grpc 0.0.0.0:50051 --insecure --allow-host server
+    # The same HTTP address inside as outside, so that the links printed here open on the host.
+    environment:
+      MANYCLASS_HTTP: 0.0.0.0:${MANYCLASS_HTTP_PORT:-8080}
+      MANYCLASS_SERVER: 127.0.0.1:50051
+      MANYCLASS_TOKEN_FILE: /token/token
     ports:
       - 127.0.0.1:${MANYCLASS_GRPC_PORT:-50051}:50051
-      - 127.0.0.1:${MANYCLASS_HTTP_PORT:-8080}:8080
+      - 127.0.0.1:${MANYCLASS_HTTP_PORT:-8080}:${MANYCLASS_HTTP_PORT:-8080}
     volumes: ["state:/state", "token:/token", "cache:/cache"]
     restart: unless-stopped
     healthcheck:
@@ -30,7 +30,8 @@ services:
         - CMD
         - python
         - -c
-        - from http.client import HTTPConnection as C; c = C('127.0.0.1', 8080);
+        - from http.client import HTTPConnection as C;
+          c = C('127.0.0.1', ${MANYCLASS_HTTP_PORT:-8080});
           c.request('GET', '/healthz'); exit(c.getresponse().status != 200)
       interval: 3s
       timeout: 10s
@@ -41,7 +42,8 @@ services:
     pull_policy: never # The server's build makes the image.
     command: worker --data /data --heartbeat-file /tmp/heartbeat
     environment:
-      <<: *joining
+      MANYCLASS_SERVER: server:50051
+      MANYCLASS_TOKEN_FILE: /token/token
       # Workers share this host's cores, so scale them to the number of cores.
       MANYCLASS_THREADS: ${MANYCLASS_THREADS:-1}
     # MANYCLASS_DATA is an optional folder of the host. Without it, /data is an empty volume.

@@ -1,5 +1,6 @@
 """The calling end of the protocol. Every failure comes out as one of the package's errors."""
 
+import re
 import ssl
 from collections.abc import Generator, Iterator
 from concurrent.futures import Future
@@ -112,10 +113,19 @@ class Connection:
         except grpc.RpcError as error:
             code, details = error.code(), error.details()
             if code in _SILENCES:
-                cause = str(details).rpartition("last error: ")[2]
+                cause = _plainly(str(details))
                 raise UnreachableError(f"no answer from {self._address} ({cause})") from None
             raise _ERRORS.get(code, ServerError)(details) from None
         except ValueError:
             if not self.closed:
                 raise
             raise UnreachableError(f"the connection to {self._address} is closed") from None
+
+
+def _plainly(details: str) -> str:
+    """The gist of gRPC's account of a connection that failed."""
+    if "http1.x server" in details:
+        return "that port speaks HTTP; give the server's gRPC port"
+    if "WRONG_VERSION_NUMBER" in details:
+        return "it does not speak TLS"
+    return re.sub(r".*(ipv[46]:\S+|remote host:) ", "", details)

@@ -53,7 +53,7 @@ def shards_of(search: pb.Search, sites: Sequence[pb.Found], wanted: int) -> list
     matched = {file.pattern for site in sites for file in (*site.train, *site.valid)}
     for pattern in (*search.train, *search.valid):
         if pattern not in matched:
-            raise InputError(f"none of the {len(sites)} workers has {pattern} in its data folder")
+            raise InputError(f"no worker has {pattern} in its --data folder ({len(sites)} asked)")
     names: dict[str, str] = {}
     for name, digest in sorted((file.name, file.digest) for site in sites for file in site.train):
         names.setdefault(digest, name)

@@ -76,8 +76,9 @@ class Store:
     def model_file(self, run: str) -> Path:
         status = self.run(run)
         if not status.has_model:
-            cause = f": {status.reason}" if status.reason else ""
-            raise TrainingError(f"run {run} has no model; it is {status.state}{cause}")
+            if not status.ended:
+                raise TrainingError(f"run {run} has no model until it ends or is cancelled")
+            raise TrainingError(f"run {run} has no model: {status.reason}")
         path = self.folder(run) / "model.safetensors"
         try:
             load_tensors(path)  # or a damaged file could replace somebody's good one

@@ -105,19 +105,39 @@ def test_bad_usage_is_refused_before_any_training(data, monkeypatch, flags, mess
         manyclass("train", data, *flags)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        "{d}/*.npz --out {d}/rows.npz",
+        "{d} --out {d}/rows.npz",
+        "{d} --out {d}/model",
+        "other --valid {d}/*.npz --out {d}/rows.npz",
+        "other --labels {d}/rows.npz --out {d}/rows.npz",
+        "{d}/*.npz --out {d}/model --report {d}/rows.npz",
+    ],
+)
+def test_no_output_may_land_on_the_data_however_that_is_named(data, words):
+    with pytest.raises(InputError, match=r"would overwrite the data|is read as data"):
+        manyclass("train", *(word.format(d=data.parent) for word in words.split()))
+
+
 def test_a_wrong_token_and_an_absent_server_are_the_packages_own_errors(rig):
     rig.server()
     with pytest.raises(TokenError):
         manyclass("status", "--server", rig.address, "--token", "wrong")
     worker = rig.process("worker", "--server", rig.address, "--token", "wrong")
     assert worker.wait() == 2
+    with pytest.raises(UnreachableError, match="give the server's gRPC port"):
+        manyclass("status", "--server", rig.url.removeprefix("http://"), "--token", TOKEN)
+    with pytest.raises(UnreachableError, match="does not speak TLS"):
+        manyclass("status", "--server", rig.address, "--token", TOKEN, "--tls")
     rig.running.close()
-    with pytest.raises(UnreachableError, match=rig.address):
+    with pytest.raises(UnreachableError, match=rf"{rig.address} \(Connection refused"):
         manyclass("status", "--server", rig.address, "--token", TOKEN)
 
 
 def test_token_shows_the_servers_token_and_makes_none(tmp_path):
-    with pytest.raises(InputError, match="cannot read the token"):
+    with pytest.raises(InputError, match="there is no token in"):
         manyclass("token", "--state", tmp_path)
     token = token_in(tmp_path / "token")
     assert manyclass("token", "--state", tmp_path) == f"{token}\n"

@@ -148,5 +148,6 @@ def test_a_worker_trains_under_a_cpu_quota_with_nowhere_to_cache_its_kernels(sta
         limited.remove(force=True)
 
 
-def test_the_documented_command_trains_the_demo(stack):
+def test_the_documented_command_trains_the_demo_and_links_to_the_hosts_port(stack, capfd):
     assert "synthetic test rows" in stack.compose("exec", "-T", "server", "manyclass", "demo")
+    assert f"Dashboard: http://127.0.0.1:{stack.http}/#run=" in capfd.readouterr().err

@@ -83,7 +83,7 @@ def test_a_run_waits_for_the_only_holder_of_a_file(rig, tmp_path):
         ("links/file.npz", "a link that leaves"),
         ("links/folder/*.npz", "leaves"),
         ("links", "a link that leaves"),
-        ("missing.npz", "none of the 1 workers has missing.npz"),
+        ("missing.npz", "no worker has missing.npz in its --data folder"),
     ],
 )
 def test_a_path_that_leaves_the_data_folder_is_refused(rig, tmp_path, pattern, message):

@@ -112,7 +112,10 @@ def token(
     state: StateFolder = _STATE, token: flags.Token = None, token_file: flags.TokenFile = None
 ) -> None:
     """Show the server's token. Run it where the server runs."""
-    print(token_of(token, token_file or state.expanduser() / "token"))
+    path = token_file or state.expanduser() / "token"
+    if not (token or path.exists()):
+        raise InputError(f"there is no token in {path}: start the server, or give its --state")
+    print(token_of(token, path))
 
 
 @commands.command()
@@ -136,7 +139,8 @@ def status(
                 for seen in attached.watch():
                     show(seen)
         last = attached.status()
-    words = f"Run {last.id}: {display.headline(last)}\n\n{display.summary(last)}"
+    summary = f"\n\n{display.summary(last)}" if last.rows else ""
+    words = f"Run {last.id}: {display.headline(last)}{summary}"
     print(to_json(last) if json else words)
     if watch and last.state == "failed":
         raise typer.Exit(1)

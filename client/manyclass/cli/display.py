@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from manyclass_core.engine.progress import Score
     from manyclass_core.status import RunStatus, WorkerStatus
 
-_LOG_SECONDS = 10  # between lines of progress that tell nothing new
+_LOG_SECONDS = 5  # between lines of progress within one phase
 
 
 def printable(text: str) -> str:
@@ -83,7 +83,7 @@ class _Log:
         self._seconds = 0.0
 
     def show(self, run: "RunStatus") -> None:
-        place = run.state, run.reason, run.phase, run.stage
+        place = run.state, run.reason, run.phase
         settling = run.state == "waiting" and run.seconds < 1  # for workers that are starting
         if run.ended or settling:
             return

@@ -91,7 +91,7 @@ def train(
     inputs = [*data, *(valid or ()), *labels]
     if not detach:
         check_output(out, inputs)
-    _check_report(report, [*inputs, init, out])
+    _check_report(report, inputs, init, out)
     if reject is not None and not 0 <= reject < 1:
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
     if workers is None and not remote.server and (shards == 1 or _is_small(data)):
@@ -133,7 +133,7 @@ def demo(
     """Train on synthetic data with 20,000 classes. Nothing is downloaded."""
     if out:
         check_output(out, [])
-    _check_report(report, [out])
+    _check_report(report, [], out)
     with _client(remote, workers, None) as client:
         from manyclass_core.learning.synthetic import demo_rows
 
@@ -218,16 +218,30 @@ def check_output(out: Path | None, inputs: Sequence[Path]) -> None:
         raise InputError(f"cannot write {out}: {folder} is not a folder that can be written to")
     if out.exists() and not out.is_file():
         raise InputError(f"cannot write {out}: it is not a regular file")
-    if out.resolve() in map(Path.resolve, inputs):
-        raise InputError(f"writing {out} would overwrite the data")
+    for given in inputs:
+        if out.exists() and any(map(out.samefile, _files_of(given))):
+            raise InputError(f"writing {out} would overwrite the data")
+        if given.is_dir() and folder.is_relative_to(given.resolve()):
+            raise InputError(f"cannot write {out}: all that is in {given} is read as data")
 
 
-def _check_report(report: Path | None, others: Sequence[Path | None]) -> None:
+def _files_of(data: Path) -> list[Path]:
+    if data.is_file():  # as is usual; loading the readers would delay the cluster's start
+        return [data]
+    from manyclass_core.data.source import expand
+
+    try:
+        return [file for file in expand(data) if file.exists()]
+    except InputError:  # Reading says so, unless it is a name on the workers.
+        return []
+
+
+def _check_report(report: Path | None, inputs: Sequence[Path], *models: Path | None) -> None:
     if report is None:
         return
-    if report.resolve() in [path.resolve() for path in others if path]:
-        raise InputError(f"--report {report} would overwrite another file of this run")
-    check_output(report, [])
+    check_output(report, inputs)
+    if report.resolve() in [path.resolve() for path in models if path]:
+        raise InputError(f"--report {report} would overwrite a model")
 
 
 def _is_small(paths: Sequence[Path]) -> bool:
