@@ -1,9 +1,10 @@
-"""Omikuji, napkinXC and fastText on a folder's train.txt and test.txt, in fastText's format.
+"""Peers for text, on a folder's train.txt and test.txt in fastText's format.
 
     pip install scikit-learn omikuji napkinxc fasttext-wheel
     python -m benchmarks.text_peers omikuji DIR --features char --trees 1     # places
     python -m benchmarks.text_peers napkinxc DIR                              # cooking
     python -m benchmarks.text_peers fasttext DIR --loss ova                   # cooking
+    python -m benchmarks.text_peers svm DIR                                   # few classes
 
 Prints one JSON line. Top-1 counts any true label of a row. Seconds run from the start of `main` to
 the trained model, with imports, reading and TF-IDF, and without saving or scoring.
@@ -98,7 +99,21 @@ def train_fasttext(options, scratch: Path):
     return lambda texts: [row[0] for row in model.predict(texts)[0]]
 
 
-PEERS = {"omikuji": train_omikuji, "napkinxc": train_napkinxc, "fasttext": train_fasttext}
+def train_svm(options, scratch: Path):
+    """scikit-learn's LinearSVC on each row's first label, for data with few classes."""
+    from sklearn.svm import LinearSVC
+
+    X, codes, names, transform = tf_idf(options)
+    model = LinearSVC(random_state=options.seed).fit(X, [row[0] for row in codes])
+    return lambda texts: [names[code] for code in model.predict(transform(texts))]
+
+
+PEERS = {
+    "omikuji": train_omikuji,
+    "napkinxc": train_napkinxc,
+    "fasttext": train_fasttext,
+    "svm": train_svm,
+}
 
 
 def main() -> None:
@@ -109,7 +124,7 @@ def main() -> None:
     parser.add_argument("peer", choices=PEERS)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--seed", type=int, default=0, help="napkinXC's; the others take none")
+    parser.add_argument("--seed", type=int, default=0, help="Omikuji and fastText take none")
     parser.add_argument("--test-rows", type=int, help="score only the first so many")
     parser.add_argument("--features", choices=("char", "both"), default="both", help="of TF-IDF")
     parser.add_argument("--romanise", action="store_true", help="before TF-IDF; needs anyascii")

@@ -50,6 +50,8 @@ def model_of(state: State) -> Model:
         bias_of(board["mass"], prior),
         counts,
         enrolment={"prior": prior},
+        familiarity=None if state.init is None else state.init.familiarity,
+        reject=None if state.init is None else state.init.reject,
         columns=tuple(state.notes["columns"]),
     )
 

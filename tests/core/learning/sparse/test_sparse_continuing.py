@@ -60,6 +60,11 @@ def test_one_row_of_words_never_seen_makes_a_class(first):
         assert top1(grown, *rows) > top1(first, *rows) - 0.005
 
 
+def test_the_reject_rate_survives_rows_too_few_to_set_one(first):
+    grown = fit(["hello world"], [77], init=first.rejecting(0.1)).best
+    assert 0.03 < grown.predict(only(*TEST, OLD)[0]).rejected.mean() < 0.2
+
+
 def test_a_text_model_refuses_sparse_rows(first):
     with pytest.raises(InputError, match="takes text rows"):
         fit(*baskets(50, 5), init=first)
