@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, Literal, Self, cast
 
 import numpy as np
@@ -90,6 +90,11 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         init = self.model_ if self.warm_start and hasattr(self, "model_") else None
         X, y = self._validated(X, reset=init is None), column_or_1d(y, warn=True)
         assert_all_finite(y, input_name="y")
+        if (
+            y.dtype.kind in "OU"
+            and (missing := (y == "") | np.equal(y.astype(object), np.array(None))).any()
+        ):
+            raise InputError(f"y: row {missing.argmax() + 1} has no label")
         # Each label thrice, or scikit-learn would warn that there are many classes for the rows.
         check_classification_targets(np.repeat(known := np.unique(y), 3))
         if init is not None:
@@ -150,7 +155,11 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return replace(as_rows(X, y, weights, groups, columns=columns), columns=columns)
 
     def _validated(self, X: Any, reset: bool) -> Any:
-        if _holds_objects(X):
+        cells = _first_cells(X)
+        # scikit-learn's checks would refuse text, and a column of vectors.
+        if any(isinstance(cell, str | list | np.ndarray) for cell in cells):
+            if any(isinstance(cell, str) for cell in cells) and any(map(_is_number, cells)):
+                raise InputError("X mixes text and numbers: encode the text, or give it alone")
             if reset and hasattr(self, "n_features_in_"):
                 del self.n_features_in_
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -205,12 +214,18 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise
 
 
-def _holds_objects(X: Any) -> bool:
-    """Whether X holds text or a column of vectors, which scikit-learn's checks would refuse."""
+def _first_cells(X: Any) -> list[Any]:
     if issparse(X) or not (isinstance(X, list | tuple) or len(getattr(X, "shape", ()))):
-        return False
-    head = X.head(1) if hasattr(X, "head") else X[:1]
-    return any(isinstance(cell, str | list | np.ndarray) for cell in np.asarray(head, object).flat)
+        return []
+    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+        return []
+    head = X.head(8) if hasattr(X, "head") else X[:1]
+    return list(np.asarray(head, object).flat)
+
+
+def _is_number(cell: Any) -> bool:
+    """NaN is how a frame marks missing text, too."""
+    return isinstance(cell, list | np.ndarray) or (isinstance(cell, Real) and cell == cell)
 
 
 def _is_small(rows: Rows) -> bool:

@@ -80,6 +80,21 @@ def test_every_column_of_a_frame_is_a_feature():
     assert (model.top_k(frame[["weight", "id", "label"]], 1)[0][:, 0] == y).all()
 
 
+@pytest.mark.parametrize("place", [0, 3])
+def test_a_frame_of_text_and_numbers_is_refused(place):
+    X, y = blobs(90, 3, 3)
+    frame = pd.DataFrame(X, columns=["a", "b", "c"])
+    frame.insert(place, "colour", "red")
+    with pytest.raises(InputError, match="mixes text and numbers"):
+        ManyClassClassifier().fit(frame, y)
+
+
+@pytest.mark.parametrize("missing", ["", None])
+def test_a_missing_label_is_refused(missing):
+    with pytest.raises(InputError, match="row 3 has no label"):
+        ManyClassClassifier().fit(np.eye(3), ["a", "b", missing])
+
+
 def test_sample_weights_move_the_boundary():
     X, y = blobs(2000, 2, 2, noise=2)
     plain, tilted = (ManyClassClassifier().fit(X, y, weights) for weights in (None, 1 + 9 * y))

@@ -1,5 +1,6 @@
 """Changes to a model's list of classes, with no training run."""
 
+import re
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -34,6 +35,7 @@ def add_classes(model: "Model", rows: Rows) -> "Model":
             f"the model already has {listed(as_strings(known).tolist())}; remove those classes "
             "first, or continue the model with `train --init`"
         )
+    check_spelling(model.classes, names)
     classes = union([model.classes, names])
     check_size(len(classes), 0)
     sources = positions(classes, model.classes)
@@ -60,6 +62,21 @@ def remove_classes(model: "Model", names: Array) -> "Model":
     if kept.sum() < 2:
         raise InputError("a model must keep at least two classes")
     return _with_classes(model, model.classes[kept], np.flatnonzero(kept))
+
+
+def check_spelling(old: Array, names: Array) -> None:
+    """Refuse names that write 7 as 7.0 where the old ones do not, or the other way round."""
+    fresh = names[positions(names, old) == UNKNOWN]
+    for whole, pointed in ((old, fresh), (fresh, old)):
+        if len(fresh) and _all_like(r"-?\d+\.0+", pointed) and _all_like(r"-?\d+", whole):
+            raise InputError(
+                f"the model writes its labels like {str(old[0])!r}, but these rows like "
+                f"{str(fresh[0])!r}, which would be another class; write them alike"
+            )
+
+
+def _all_like(pattern: str, names: Array) -> bool:
+    return all(re.fullmatch(pattern, str(name)) for name in names)
 
 
 def _with_classes(model: "Model", classes: Array, sources: Array) -> "Model":

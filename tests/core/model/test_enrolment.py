@@ -81,6 +81,7 @@ def test_text_classes_come_and_go():
     ("change", "cause"),
     [
         (lambda model, X: model.add_classes(X[:2], [0, 7]), "already has '7'"),
+        (lambda model, X: model.add_classes(X[:2], ["0.0", "7.0"]), "write them alike"),
         (lambda model, X: model.add_classes(X[:2]), "need labels"),
         (lambda model, X: model.add_classes(X[:0], []), "no labelled rows"),
         (lambda model, X: model.add_classes(X[:1, :3], [0]), "takes 20 features, but rows have 3"),

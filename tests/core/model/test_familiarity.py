@@ -13,7 +13,7 @@ KNOWN = y < 50
 
 @pytest.fixture(scope="module")
 def model():
-    X, y = blobs(6000, 60, 24)
+    X, y = blobs(24_000, 60, 24)
     return fit(X[y < 50], y[y < 50]).best
 
 

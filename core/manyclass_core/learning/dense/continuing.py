@@ -17,7 +17,8 @@ from manyclass_core.learning.census import classes_of
 from manyclass_core.learning.dense.closed_form import with_held_out_rows
 from manyclass_core.learning.dense.discriminant import Discriminant
 from manyclass_core.learning.dense.judging import ENCODER, encoder_of, model_of, validate
-from manyclass_core.learning.dense.survey import ClassSums, matrix_of
+from manyclass_core.learning.dense.origin import matrix_of
+from manyclass_core.learning.dense.survey import ClassSums
 from manyclass_core.learning.milestones import record
 from manyclass_core.learning.split import split, split_reads
 from manyclass_core.model.dense_encoder import DenseEncoder
