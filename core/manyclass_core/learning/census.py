@@ -16,14 +16,13 @@ from manyclass_core.engine.task import Task, Update, values_of, whole
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
 from manyclass_core.learning.memory import note_machines, whereabouts
-from manyclass_core.learning.split import examples_in, names_of, own_fingerprints
+from manyclass_core.learning.split import examples_in, names_of, own_fingerprints, split_rule
 from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
 
 T = TypeVar("T")
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
-_MOST_HELD_OUT = 0.2
-_LOWEST = 1 << 16
+_LOWEST = 1 << 14
 
 
 def classes_of(state: State) -> Array:
@@ -35,19 +34,20 @@ def take_census(state: State) -> Rounds[Kind]:
     per_class = (MAX_CLASSES + 1,)
     updates = yield Task(
         name_of(count_rows),
-        returns={"facts": (5,), "whereabouts": (3,)},
+        returns={"facts": (6,), "whereabouts": (3,)},
         may_return={
             **dict.fromkeys(("counts", "mass", "anchors"), per_class),
             **dict.fromkeys(("names.integers", "names.starts"), per_class),
             "names.values": (2**32,),
             "columns.starts": (MAX_WIDTH + 1,),
             "columns.values": (2**24,),
-            "lowest": (_LOWEST,),
+            "lowest": (2, _LOWEST),
         },
     )
     shards = [values_of(update) for update in updates]
     note_machines(state, [shard["whereabouts"] for shard in shards])
-    kinds, widths, rows, unlabelled, given = np.array([shard["facts"] for shard in shards]).T
+    facts = np.array([shard["facts"] for shard in shards])
+    kinds, widths, rows, unlabelled, given, grouped = facts.T
     if not rows.any():
         raise InputError("there are no labelled rows to train on")
     kind: Kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
@@ -71,13 +71,10 @@ def take_census(state: State) -> Rounds[Kind]:
         mass[at] += shard["mass"]
         anchors[at] = np.maximum(anchors[at], shard["anchors"])
 
-    wanted = int(np.clip(2**28 // len(classes), 1000, 4000))
-    if given.any():
-        threshold = int(2**32 * min(1, 2 * wanted / given.sum()))
-    else:
-        share = min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
-        lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
-        threshold = int(lowest[min(int(share * rows.sum()), len(lowest) - 1)]) + 1
+    lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
+    state.board.put_all(
+        split_rule(counts, int(rows.sum()), int(given.sum()), grouped.any(), *lowest)
+    )
     balanced = state.settings.class_weight == "balanced"
     class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
     class_weights *= counts.sum() / (class_weights @ mass)
@@ -85,12 +82,18 @@ def take_census(state: State) -> Rounds[Kind]:
     state.board.put_all(prefixed("classes", names_to_arrays(classes)))
     state.board.put("counts", counts.astype(np.float32))
     state.board.put("split.anchors", anchors)
+    state.notes |= {"grouped": bool(grouped.any()), "given_validation": bool(given.any())}
     state.board.put("split.class_weights", class_weights.astype(np.float32))
-    state.board.put("split.rule", np.array([threshold, given.any()], np.int64))
     progress = state.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
     progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()
     return kind
+
+
+def may_calibrate(state: State) -> bool:
+    """A continued model may have learned from these validation rows, which may also lack its
+    other classes. So they replace its calibration only where new rows far outnumber the old."""
+    return state.init is None or bool(3 * state.init.counts.sum() < state.progress.rows)
 
 
 def _agree(what: str, values: Sequence[T]) -> T:
@@ -111,20 +114,21 @@ def count_rows(work: Work) -> Update:
         raise InputError("the validation rows have no labels")
     names, hashes = names_of(rows), own_fingerprints(work)
     counts, mass = np.zeros(len(names), np.int64), np.zeros(len(names))
-    anchors, lowest, labelled = np.zeros(len(names), np.uint32), hashes[:0], 0
+    anchors, lowest, labelled = np.zeros(len(names), np.uint32), np.empty((2, 0), np.int64), 0
     for found in examples_in(rows, np.arange(len(names))):
         np.add.at(counts, found.codes, 1)
         np.add.at(mass, found.codes, found.weights.astype(np.float64))
         np.maximum.at(anchors, found.codes, hashes[found.rows])
         distinct = found.rows[np.diff(found.rows, prepend=-1) > 0]
-        labelled, lowest = labelled + len(distinct), _lowest(lowest, hashes[distinct])
+        labelled += len(distinct)
+        lowest = _lowest(lowest, np.array(np.unique(hashes[distinct], return_counts=True)))
     used = counts > 0
     kind, width = _form(rows)
     check_size(int(used.sum()), width)
     facts = [_KINDS.index(kind), width, labelled, len(rows) - labelled, len(valid or ())]
     return whole(
         {
-            "facts": np.array(facts, np.int64),
+            "facts": np.array([*facts, rows.groups is not None], np.int64),
             "whereabouts": whereabouts(),
             "counts": counts[used],
             "mass": mass[used],
@@ -137,7 +141,10 @@ def count_rows(work: Work) -> Update:
 
 
 def _lowest(some: Array, others: Array) -> Array:
-    return np.sort(np.concatenate([some, others]))[:_LOWEST]
+    """Joins two lists of the lowest fingerprints, each over the number of rows that have it."""
+    hashes, copies = np.hstack([some[:, :_LOWEST], others[:, :_LOWEST]])
+    distinct, places = np.unique(hashes, return_inverse=True)
+    return np.array([distinct, np.bincount(places, copies)], np.int64)[:, :_LOWEST].copy()
 
 
 def _form(rows: Rows) -> tuple[Kind, int]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.progress import Milestone, Score
+from manyclass_core.errors import InputError
 from manyclass_core.learning.validation import Outcome
 from manyclass_core.model.model import Model
 
@@ -33,6 +34,8 @@ def record(
 ) -> None:
     """A milestone stands for the best model of its name. `model` is called if it is the run's."""
     progress = state.progress
+    if score is None and state.notes.get("given_validation"):
+        raise InputError("no validation row has a label that the training rows have")
     if score is not None:
         progress.valid_loss, progress.valid_top1 = score.log_loss, score.top1
         progress.shard_scores = shard_scores

@@ -2,21 +2,28 @@
 
 A row is held out if its fingerprint is under the census's threshold, unless it is the largest
 fingerprint, the anchor, of one of its classes. So copies of a row stay together, and every class
-keeps a row to learn from. The user's own validation rows are thinned by the same threshold.
+keeps a row to learn from. A crowd of copies that would swamp validation is not held out either.
+The user's own validation rows are thinned by the same threshold.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, blocks, under
-from manyclass_core.data.labels import UNKNOWN, names_from_arrays, positions
+from manyclass_core.arrays import Array, Arrays, blocks, under
+from manyclass_core.data.labels import UNKNOWN, matches, names_from_arrays
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.work import Work
 from manyclass_core.learning.fingerprints import fingerprints
 from manyclass_core.spill import BLOCK, Pile
+
+_MOST_HELD_OUT = 0.2
+# Where the usual row has this many copies, as with a few categories, new rows will be copies too.
+# Holding one out would lose a whole category, so training rows validate.
+_REPEATED = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +55,27 @@ class Split:
     everything: Examples  # both of those
     valid_features: Features
     valid: Examples  # over `valid_features`, every row of which has an example
+
+
+def split_rule(
+    counts: Array, rows: int, given: int, grouped: bool, hashes: Array, copies: Array
+) -> Arrays:
+    """For the board. `hashes` are the lowest fingerprints, and `copies` the rows that have each.
+
+    The rule is a threshold, whether every row trains, and one in how many of those validate too.
+    """
+    wanted = int(np.clip(2**28 // len(counts), 1000, 4000))
+    crowds = hashes[:0]
+    if given:
+        rule = [int(2**32 * min(1, 2 * wanted / given)), True, 0]
+    elif not grouped and np.median(copies) >= _REPEATED:
+        rule = [0, True, math.ceil(rows / wanted)]
+    else:
+        held = rows * min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
+        crowded = copies > max(held / 4, 4 * np.median(copies))
+        last = np.searchsorted(np.cumsum(copies[~crowded])[:-1], held, "right")
+        rule, crowds = [hashes[~crowded][last] + 1, False, 0], hashes[crowded]
+    return {"split.rule": np.array(rule, np.int64), "split.crowds": crowds}
 
 
 def split_reads(names: Iterable[str]) -> tuple[str, ...]:
@@ -83,17 +111,18 @@ def own_fingerprints(work: Work) -> Array:
 
 def _split(work: Work) -> Split:
     classes = names_from_arrays(under("classes", work.arrays))
-    threshold, given = work.arrays["split.rule"]
+    threshold, all_train, one_in = work.arrays["split.rule"]
 
     def examples(rows: Rows) -> Iterator[Examples]:
-        codes = positions(names_of(rows), classes)
+        codes = matches(names_of(rows), classes)
         return examples_in(rows, codes, work.arrays["split.class_weights"])
 
     source, hashes = work.shard.rows, own_fingerprints(work)
     sides = train, held_out, everything = _ExamplePile(), _ExamplePile(), _ExamplePile()
     for found in examples(source):
         own = hashes[found.rows]
-        held = (own < threshold) & (not given)
+        held = (own < threshold) & (not all_train)
+        held[held] = np.isin(own[held], work.arrays["split.crowds"], invert=True)
         anchors = found.rows[own == work.arrays["split.anchors"][found.codes]]
         held[held] = np.isin(found.rows[held], anchors, invert=True)
         train.add(found[~held])
@@ -107,6 +136,11 @@ def _split(work: Work) -> Split:
         for found in examples(source):
             thinned.add(found[hashes[found.rows] < threshold])
         valid = thinned.examples()
+    elif one_in:
+        random = np.random.default_rng([work.seed, work.shard.index])
+        valid = both[
+            np.sort(random.choice(len(both), math.ceil(len(both) / one_in), replace=False))
+        ]
     rows, places = np.unique(valid.rows, return_inverse=True)
     valid = Examples(places, valid.codes, valid.weights)
     return Split(trained, kept_back, both, source.features[rows], valid)

@@ -33,6 +33,7 @@ ABSENT = -1e9  # the log weight of a rival that is the true class over again
 _MOST_EXAMPLES = 1 << 17
 # Above 1, the sample reaches further down than the softmax does, and so survives a cooler one.
 _REACH = 1.25
+_LONGEST = 5  # times the median length of the encoded rows
 
 
 def contest_shapes(bands: int) -> dict[str, Shape]:
@@ -138,6 +139,10 @@ class Contests:
         }
         shards = np.repeat(list(present), [len(own["rows"].values) for own in present.values()])
         arrays["rows"] = np.unique(shards << 32 | arrays["rows"], return_inverse=True)[1]
+        # One wild row's loss would outweigh all the others', so it counts as a merely long one.
+        lengths = arrays["lengths"]
+        wild = (lengths > (longest := _LONGEST * np.median(lengths))) & (longest > 0)
+        arrays["dots"][wild] *= (longest / lengths[wild])[:, None, None]
         return cls(**arrays, shards=shards)
 
 
@@ -182,7 +187,10 @@ class Outcome:
         if not chosen.any():
             return None
         rows, weights = contests.rows[chosen], contests.weights[chosen]
-        won = self.logits[chosen, 0] > self.logits[chosen, 1:].max(axis=1)
+        logits, classes = self.logits[chosen], contests.classes[chosen]
+        # Of equal logits the earlier class wins, as in a model's ranking.
+        ties = (logits == logits[:, :1]) & (classes < classes[:, :1])
+        won = ~((logits > logits[:, :1]) | ties).any(axis=1)
         _, rows = np.unique(rows, return_inverse=True)
         row_weights = np.bincount(rows, weights) / np.bincount(rows)
         top1 = np.average(np.bincount(rows, won) > 0, weights=row_weights)

@@ -82,3 +82,36 @@ def test_shards_of_different_widths_are_refused():
 def test_validation_rows_of_another_width_are_refused():
     with pytest.raises(InputError, match="validation rows are 3 features wide"):
         fit(np.eye(2), [0, 1], valid=(np.eye(3), [0, 1, 0]))
+
+
+def test_validation_rows_with_no_known_label_are_refused():
+    X, y = blobs(200, 5, 4)
+    with pytest.raises(InputError, match="no validation row has a label"):
+        fit(X, y, valid=(X, y + 100))
+
+
+def test_validation_labels_written_as_floats_match():
+    X, y = blobs(200, 5, 4)
+    [part] = splits(deal(as_rows(X, y), 1, as_rows(X[:2], ["3.0", "1.0"])))
+    assert part.valid.codes.tolist() == [3, 1]
+
+
+def test_groups_that_leave_nothing_to_validate_on_are_refused():
+    X, y = blobs(200, 5, 4)
+    with pytest.raises(InputError, match="no group can be held out"):
+        fit(X, y, groups=y)
+
+
+def test_a_crowd_of_identical_rows_never_swamps_validation():
+    X, y = blobs(2000, 5, 4)
+    for value in range(15):
+        X[:1000] = value
+        held = held_out(as_rows(X, y), 2)
+        assert not held[:1000].any()
+        assert 390 < held.sum() < 410
+
+
+def test_rows_of_a_few_categories_are_all_learned():
+    levels = np.arange(3000) % 50
+    model = fit(np.eye(50)[levels], levels % 7, shards=2).best
+    assert (model.top_k(np.eye(50), 1)[0][:, 0] == np.arange(50) % 7).all()

@@ -14,6 +14,8 @@ BASIS_MATRICES = 12
 _SHRINK = 0.1
 # The mean of a class of this many rows counts half when choosing directions: less is mostly noise.
 TRUSTED_ROWS = 8
+# Work grows as the cube of the width, so past this a few rows are fitted within their own span.
+_WIDE = 2048
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +47,12 @@ def fit_basis(
     """
     rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
     unit = _tempered_scales(scatter.diagonal() / mass, scale)
+    width, alive = len(scatter), max(1, np.count_nonzero(unit))
+    frame = None
+    if width > _WIDE and rows < width / 2 and gaussian_seed is None:
+        frame = _span_of_rows(scatter, unit, int(rows))
+        classes, scatter = classes.through(frame), frame.T @ scatter @ frame
+        unit = np.ones(len(scatter))
     to_unit = np.outer(unit, unit) / mass
     trust = classes.counts / (classes.counts + TRUSTED_ROWS)
     between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
@@ -52,14 +60,13 @@ def fit_basis(
     spare_rows = rows - len(classes.counts)
     within = (scatter * to_unit - between) * (rows / spare_rows if spare_rows else 0)
 
-    width = len(scatter)
     # The floor stands in where classes have no spread to measure, and covers float32 rounding.
-    level = max(within.trace() / max(1, np.count_nonzero(unit)), 1e-3)
+    level = max(within.trace() / alive, 1e-3)
     # Few classes differ along few axes. On the idle ones, whitening magnifies noise that only
     # plenty of rows can outweigh, yet a softmax still finds a use for them.
     idle = max(0, 1 - len(classes.counts) / width)
     ridge = level * (_SHRINK + width / (spare_rows + 1) + idle * min(3, 30 * width / rows))
-    whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(width))).T
+    whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(len(within)))).T
     strengths, rotation = np.linalg.eigh(whitening.T @ trusted @ whitening)
     if gaussian_seed is not None:
         span = np.linalg.solve(
@@ -76,8 +83,9 @@ def fit_basis(
     variances = apart + noise * spare_rows / rows
     stretch = (strengths + (0.1 + 10 * idle) * strengths.mean() + 1e-12) ** 0.25
     stretch /= np.sqrt(max(np.mean((variances * stretch**2)[:projected_width]), 1e-12))
+    matrix = unit[:, None] * axes * stretch
     return Basis(
-        matrix=(unit[:, None] * axes * stretch).astype(np.float32),
+        matrix=(matrix if frame is None else frame @ matrix).astype(np.float32),
         variances=(variances * stretch**2).astype(np.float32),
         precisions=stretch**-2.0,
         shrinkage=noise / np.maximum(signal, 1e-6),
@@ -97,6 +105,13 @@ def _tempered_scales(variances: Array, scale: Array) -> Array:
     usual = np.median(variances[units > 0]) if units.any() else 1
     tempered: Array = units * np.minimum(variances / usual, 1) ** 0.25
     return tempered
+
+
+def _span_of_rows(scatter: Array, unit: Array, rows: int) -> Array:
+    """From standardised rows to orthogonal axes that span the few there are, at unit scale."""
+    probes = unit[:, None] * np.random.default_rng(0).standard_normal((len(unit), rows))
+    frame: Array = unit[:, None] * np.linalg.qr(unit[:, None] * (scatter @ probes)).Q
+    return frame
 
 
 def _confined(strengths: Array, rotation: Array, span: Array) -> tuple[Array, Array]:

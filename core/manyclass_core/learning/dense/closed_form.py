@@ -30,9 +30,9 @@ _BAND_EDGES = (16, 64, 128, 256)
 def put_closed_form(state: State, classes: ClassSums, basis: Basis) -> None:
     """The class sums are overwritten: at a million classes they are the largest array there is."""
     rule = Discriminant(_FIRST_SCALE * basis.precisions, basis.shrinkage, prior=1.0)
-    weights = classes.sums
+    weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])
     for block in blocks(len(weights), 2048):
-        means = (weights[block] / classes.mass[block, None]) @ basis.matrix
+        means = (classes.sums[block] / classes.mass[block, None]) @ basis.matrix
         weights[block] = rule.weights(means, classes.counts[block])
     state.board.put_all({"weights": weights, "bias": rule.bias(weights, classes.mass)})
     state.notes["enrolment"] = rule.to_json() | {"trained": False}

@@ -12,7 +12,7 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
-from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.census import classes_of, may_calibrate
 from manyclass_core.learning.dense.basis import TRUSTED_ROWS
 from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
 from manyclass_core.learning.split import split_reads
@@ -142,7 +142,7 @@ def calibrated(state: State) -> Rounds[Outcome]:
     for _ in range(3):
         first = yield from validate(state, edges)
         assert first is not None
-        if state.init is not None:  # It may once have learned from these rows.
+        if not may_calibrate(state):
             return first
         if not was_far_off(first, outcome := tune(state, first, edges, trained_knobs(state, 1))):
             break

@@ -13,6 +13,7 @@ from manyclass_core.engine.plan import Move, Next, Rounds, State, move
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task
+from manyclass_core.errors import InputError
 from manyclass_core.learning.dense.basis import BASIS_MATRICES, fit_basis
 from manyclass_core.learning.dense.closed_form import (
     calibrate_closed_form,
@@ -41,10 +42,11 @@ from manyclass_core.learning.dense.judging import (
     validate,
     was_far_off,
 )
+from manyclass_core.learning.dense.origin import find_origin
 from manyclass_core.learning.dense.recovery import recover_weights
 from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, projected_width
 from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
-from manyclass_core.learning.dense.survey import find_origin, take_survey
+from manyclass_core.learning.dense.survey import take_survey
 from manyclass_core.learning.dense.transfer import weight_reads
 from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
@@ -62,9 +64,7 @@ _SCARCE = 0.05
 def begin(state: State) -> Next:
     board, progress = state.board, state.progress
     chosen = projected_width(progress.rows, progress.width, progress.classes)
-    kept = state.notes["projected_width"] = min(
-        state.settings.projected_width or chosen, progress.width
-    )
+    kept = min(state.settings.projected_width or chosen, progress.width)
     state.settings.check_projection(kept, progress.width)
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
     check_memory(state, BASIS_MATRICES * 8 * progress.width**2)
@@ -80,6 +80,7 @@ def begin(state: State) -> Next:
     gaussian_seed = state.settings.seed if state.settings.projection == "gaussian" else None
     basis = fit_basis(classes, scatter, board["scale"], kept, gaussian_seed)
     board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
+    state.notes["projected_width"] = min(kept, len(basis.variances))
     put_closed_form(state, classes, basis)
     state.notes["enrolment"] |= {
         "balanced": state.settings.class_weight == "balanced",
@@ -93,6 +94,11 @@ def start(state: State) -> Next:
     kept = state.notes["projected_width"]
     outcomes = yield from calibrate_closed_form(state, kept)
     state.progress.fraction = 0.3
+    if not outcomes and state.notes["grouped"] and state.progress.rows > state.progress.classes:
+        raise InputError(
+            "no group can be held out for validation, as when each class is a single group; "
+            "leave out the groups, or give validation rows"
+        )
     if not outcomes:
         reach(state, CLOSED_FORM, model_of(state), None)
         return conclude

@@ -17,13 +17,13 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob
 from manyclass_core.learning.dense.basis import TRUSTED_ROWS
 from manyclass_core.learning.dense.judging import usual_rows
+from manyclass_core.learning.dense.origin import matrix_of, standardised
 from manyclass_core.learning.dense.steps import (
     encoded_rows,
     logit_gradient,
     row_reads,
     sampled_batches,
 )
-from manyclass_core.learning.dense.survey import matrix_of, standardised
 from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
 from manyclass_core.learning.split import split
 
@@ -46,7 +46,7 @@ def dual_task(state: State, draws: int, exact: bool = False) -> Task:
     softening = 1 if exact else (1 + TRUSTED_ROWS / usual_rows(state)) ** -2
     return Task(
         name_of(sum_duals),
-        reads=(*row_reads(state), *weight_reads(state), "bias", "scale"),
+        reads=(*row_reads(state), *weight_reads(state), "bias"),
         may_return=coarse_shapes("duals", (classes, width)) | {"curvature": (classes,)},
         arguments={"draws": draws, "exact": exact, "softening": softening},
     )
@@ -56,7 +56,7 @@ def recover_weights(state: State, draws: int) -> Rounds[list[Knob]]:
     """Widen the board's weights. Returns the knobs of the damping, which act on band 1."""
     board = state.board
     projected = board["weights"]
-    (classes, kept), width = projected.shape, state.progress.width
+    (classes, kept), width = projected.shape, board["basis"].shape[1]
     updates = yield dual_task(state, draws)
     curvature = row_sums(updates, "curvature", (classes,))
     duals, variances = (

@@ -9,8 +9,7 @@ from manyclass_core.engine.merge import change
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.task import Update
 from manyclass_core.engine.work import Work, worker_half
-from manyclass_core.learning.dense.judging import ENCODER, encoder_of
-from manyclass_core.learning.dense.survey import matrix_of
+from manyclass_core.learning.dense.origin import ORIGIN, matrix_of, tamed
 from manyclass_core.learning.dense.transfer import pulled_weights, weights_change
 from manyclass_core.learning.softmax import Candidates, ClassSampler, adagrad, softmax_gradient
 from manyclass_core.learning.split import Examples, split, split_reads
@@ -28,7 +27,7 @@ CACHED_VALUES = 1 << 27
 
 def row_reads(state: State) -> tuple[str, ...]:
     """What a task must read for its worker half to call `sampled_batches` and `encoded_rows`."""
-    return (*split_reads(state.board), *ENCODER, "train.counts")
+    return (*split_reads(state.board), *ORIGIN, "basis", "train.counts")
 
 
 @worker_half
@@ -97,16 +96,17 @@ def encoded_rows(work: Work, width: int, rows: Array) -> Array:
 
     def encoding() -> Callable[[Array], Array]:
         features = matrix_of(work)
-        encoder = encoder_of(work.arrays["centre"], work.arrays["basis"], width)
+        arrays = {name: work.arrays[name] for name in ORIGIN}
+        basis = np.ascontiguousarray(work.arrays["basis"][:, :width])
         if _too_many(work, width):
-            return lambda rows: encoder.encode(features[rows]).vectors
+            return lambda rows: tamed(features[rows], arrays) @ basis
         vectors = np.empty((len(features), width), np.float32)
         for block in blocks(len(features), 1024):
-            vectors[block] = encoder.encode(features[block]).vectors
+            vectors[block] = tamed(features[block], arrays) @ basis
             work.tick(0)
         return vectors.__getitem__
 
-    return work.derive("encoding", ENCODER, encoding, width)(rows)
+    return work.derive("encoding", (*ORIGIN, "basis"), encoding, width)(rows)
 
 
 def _too_many(work: Work, width: int) -> bool:

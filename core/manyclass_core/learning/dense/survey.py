@@ -1,6 +1,6 @@
 """The sums from which the basis and the closed-form model follow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,17 +9,13 @@ from manyclass_core.arrays import Array, blocks
 from manyclass_core.engine.merge import add_rows, coarse_shapes, row_sums, total
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Part, Task, Update, whole
+from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.errors import InputError
+from manyclass_core.learning.dense.origin import ORIGIN, matrix_of, standardised
 from manyclass_core.learning.split import Examples, split, split_reads
-from manyclass_core.model.dense_encoder import centred
 from manyclass_core.rounding import rounded
 
-# What a task must read for its worker half to call `standardised`.
-ORIGIN = ("centre", "scale")
-
-_SAMPLE_ROWS = 2048
 _FEW_ROWS = 256
 # So many class sums travel in 16 bits. Their errors average out in the covariances.
 _MANY_SUMS = 1 << 20
@@ -37,42 +33,6 @@ class ClassSums:
     def through(self, matrix: Array) -> "ClassSums":
         """The sums of the rows times a matrix."""
         return ClassSums(self.sums @ matrix, self.mass, self.counts)
-
-
-def matrix_of(work: Work) -> Array:
-    features = work.shard.rows.features
-    assert isinstance(features, np.ndarray)
-    return features
-
-
-def standardised(features: Array, arrays: Mapping[str, Array]) -> Array:
-    """Near 0 and of size near 1, so that float32 holds their squares whatever the user's units."""
-    rows = centred(features, arrays["centre"])
-    rows *= arrays["scale"]
-    return rows
-
-
-def find_origin(state: State) -> Rounds[None]:
-    """Put each column's `centre` and `scale` on the board, from a sample of rows."""
-    width = state.progress.width
-    updates = yield Task(name_of(sample_columns), may_return={"mean": (width,), "reach": (width,)})
-    present = [update for update in updates if update]
-    means = np.array([update["mean"].values for update in present])
-    shares = [rows for rows, own in zip(state.progress.shard_rows, updates, strict=True) if own]
-    centre = means[0] + np.average(means - means[0], axis=0, weights=shares)
-    reach = (np.abs(means - centre) + [update["reach"].values for update in present]).max(axis=0)
-    state.board.put("centre", centre)
-    state.board.put("scale", (1 / np.where(reach > 1e-30, reach, 1)).astype(np.float32))
-
-
-@worker_half
-def sample_columns(work: Work) -> Update:
-    if not (rows := len(work.shard.rows)):
-        return {}
-    chosen = work.random().choice(rows, min(rows, _SAMPLE_ROWS), replace=False)
-    sample = matrix_of(work)[np.sort(chosen)].astype(np.float64)
-    mean = sample[0] + (sample - sample[0]).mean(axis=0)  # exact for a constant column
-    return whole({"mean": mean, "reach": np.abs(sample - mean).max(axis=0)})
 
 
 def take_survey(state: State) -> Rounds[tuple[ClassSums, Array]]:

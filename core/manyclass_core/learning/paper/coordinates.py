@@ -4,7 +4,8 @@ import numpy as np
 
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.learning.dense.basis import fit_basis, gaussian_projection, unit_scales
-from manyclass_core.learning.dense.survey import find_origin, take_survey
+from manyclass_core.learning.dense.origin import find_origin, no_bounds
+from manyclass_core.learning.dense.survey import take_survey
 
 _PROJECTED_WIDTH = 128
 
@@ -18,6 +19,7 @@ def choose_coordinates(state: State) -> Rounds[tuple[float, float]]:
     kept = min(settings.projected_width or _PROJECTED_WIDTH, width)
     settings.check_projection(kept, width)
     yield from find_origin(state)
+    board.put("bounds", no_bounds(width))
     if settings.raw_rows:
         board.put_all({"centre": np.zeros(width), "scale": np.ones(width, np.float32)})
     classes, scatter = yield from take_survey(state)

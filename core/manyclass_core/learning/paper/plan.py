@@ -12,15 +12,14 @@ from manyclass_core.engine.task import Task
 from manyclass_core.errors import InputError
 from manyclass_core.learning import stages
 from manyclass_core.learning.dense import schedule as default
-from manyclass_core.learning.dense.judging import ENCODER, model_of, validate
+from manyclass_core.learning.dense.judging import model_of, validate
 from manyclass_core.learning.dense.recovery import dual_task
-from manyclass_core.learning.dense.steps import TRAINED, take_steps
+from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
 from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.paper.coordinates import choose_coordinates
 from manyclass_core.learning.paper.schedule import Schedule
 from manyclass_core.learning.paper.steps import take_sgd_steps
-from manyclass_core.learning.split import split_reads
 
 PROJECTED, RECOVERED = "projected classifier", "recovered classifier"
 
@@ -106,15 +105,17 @@ def recover(state: State) -> Next:
     progress.phase = "recovery"
     board.drop(*(f"{role}.{name}" for role in ("anchor", "average") for name in _MODEL))
     updates = yield dual_task(state, _draws(state), exact=True)
-    weights = row_sums(updates, "duals", (progress.classes, progress.width))
+    sums = row_sums(updates, "duals", (progress.classes, progress.width))
     del updates
     divisor = float(board["train.mass"].sum(dtype=float)) * state.notes["penalty"]
     # The sums are over the survey's standardised columns.
     to_weights = board["full.basis"] / board["scale"][:, None] / np.float32(divisor)
+    # In place, unless a fitted basis has fewer coordinates than the rows have columns.
+    weights = np.ascontiguousarray(sums[:, : to_weights.shape[1]])
     for block in blocks(len(weights), 2048):
-        weights[block] = weights[block] @ to_weights
+        weights[block] = sums[block] @ to_weights
     board.put_all({"weights": weights, "basis": board["full.basis"]})
-    outcome = yield from validate(state, [0, progress.width])
+    outcome = yield from validate(state, [0, weights.shape[1]])
     if state.settings.keep:
         progress.kept = None
     reach(state, RECOVERED, model_of(state), outcome)
@@ -134,7 +135,7 @@ def _sgd_round(state: State) -> Rounds[bool]:
         "independent": settings.smoothness is not None,
         "biased": not settings.raw_rows,
     }
-    reads = (*_row_reads(state), *_MODEL, "anchor.weights", "anchor.bias", "shares")
+    reads = (*row_reads(state), *_MODEL, "anchor.weights", "anchor.bias", "shares")
     return stages.take_round(
         state, Task(name_of(take_sgd_steps), reads, arguments=arguments), rules
     )
@@ -144,12 +145,8 @@ def _adagrad_round(state: State) -> Rounds[bool]:
     """The default method's steps on this method's schedule."""
     rule: Rule = state.settings.merge or "mean"
     arguments = {"draws": _draws(state), "everything": False}
-    task = Task(name_of(take_steps), (*_row_reads(state), *TRAINED), arguments=arguments)
+    task = Task(name_of(take_steps), (*row_reads(state), *TRAINED), arguments=arguments)
     return stages.take_round(state, task, {"weights": rule, "bias": rule, "accumulators": "sum"})
-
-
-def _row_reads(state: State) -> tuple[str, ...]:
-    return *split_reads(state.board), *ENCODER, "train.counts"
 
 
 def _recovery_time(state: State) -> float:

@@ -207,3 +207,32 @@ def test_streamed_rows_and_rounded_weights_cost_no_accuracy(plain, monkeypatch):
     state = fit(TRAIN[0][order], TRAIN[1][order])
     assert "rounded.multiples" in state.board
     assert log_loss(state.best, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.02)
+
+
+@pytest.mark.parametrize("stray", ["cell", "row"])
+def test_a_few_stray_values_do_no_harm_on_either_side_of_the_split(plain, stray):
+    X = TRAIN[0].copy()
+    if stray == "cell":
+        X[::1000, 3] = -9999
+    else:
+        X[::1000] *= 1000
+    model = fit(X, TRAIN[1]).best
+    assert top1(model, *TEST) == pytest.approx(top1(plain.best, *TEST), abs=0.015)
+    assert log_loss(model, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.05)
+
+
+def test_columns_that_are_wild_by_nature_are_learned_as_they_are():
+    def probabilities(seed):
+        random = np.random.default_rng(seed)
+        y = random.integers(60, size=3000)
+        return np.eye(60)[np.where(random.random(3000) < 0.8, y, y[::-1])] + 1e-6 * random.random(
+            (3000, 60)
+        ), y
+
+    assert log_loss(fit(*probabilities(0)).best, *probabilities(1)) < 1.5
+
+
+def test_a_few_very_wide_rows_are_fitted_within_their_span():
+    model = fit(*blobs(90, 3, 2100, noise=4)).best
+    assert model.weights.shape[1] <= 90
+    assert top1(model, *blobs(200, 3, 2100, noise=4, seed=1)) > 0.97
