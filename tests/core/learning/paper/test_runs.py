@@ -74,6 +74,13 @@ def test_the_default_method_can_take_a_gaussian_projection():
     assert top1(gaussian.best, *TEST) > 0.9  # Recovery brings back what was left out.
 
 
+def test_a_basis_fitted_to_a_few_wide_rows_can_be_recovered_into():
+    X, y = blobs(60, 3, 2100)
+    model = paper(X, y, projection="fitted", projected_width=2, penalty=0.1, keep="recovered").best
+    assert 2 < model.weights.shape[1] < 2100
+    assert top1(model, *blobs(60, 3, 2100, seed=1)) == 1
+
+
 def test_scale_shift_and_constant_columns_change_nothing():
     def odd(X):
         return np.column_stack([1e6 * X.astype(float) + 1e4, np.full(len(X), 7.0)])
