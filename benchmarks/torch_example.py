@@ -1,12 +1,12 @@
 """The glyph network of examples/, against the full softmax and DistributedDataParallel.
 
     python examples/glyph_images.py glyphs.npz
-    python -m benchmarks.torch_example glyphs.npz [--only alone workers ddp] [--device cuda]
+    python -m benchmarks.torch_example glyphs.npz [--only full projected] [--autocast]
 
-`alone` is a plain training loop under each head. `workers` joins a run with one process and with
-two, which share the threads. `ddp` trains the same projected network in two processes over gloo.
-Every line has the same backbone, batches and optimiser; each learning rate is the best on the
-validation rows. Accuracy is on unseen fonts, and seconds leave out imports and testing.
+`full` and `projected` are a plain training loop under each head. `one` and `two` join a run with
+that many processes, which share the threads. `ddp` trains the projected network in two processes
+over gloo. Every line has the same backbone, batch size and optimiser. The test rows are of unseen
+fonts, and seconds leave out imports and testing.
 """
 
 import argparse
@@ -43,6 +43,7 @@ def prepare(flags, seed, head, rate, shard=0, shards=1):
     torch.set_num_threads(max(1, flags.threads // shards))
     torch.manual_seed(2 * seed + shard)
     network = Network(head(FEATURES, CLASSES)).to(flags.device)
+    network.forward = torch.autocast(flags.device, torch.bfloat16, flags.autocast)(network.forward)
     train, valid, test = read(flags.images)
     optimizer = torch.optim.AdamW(network.parameters(), rate, fused=True)
     return network, optimizer, loader(train, shard, shards, training=True), (train, valid, test)
@@ -64,8 +65,9 @@ def descend(flags, module, optimizer, batches):
 
 
 def scores(network, rows):
-    train, _, test = rows
-    found = {"top1": accuracy(network.eval(), network.head.logits, test)}
+    train, valid, test = rows
+    top1 = partial(accuracy, network.eval(), network.head.logits)
+    found = {"valid": top1(valid), "test": top1(test)}
     if isinstance(network.head, ProjectedSoftmax):
         linear = network.head.recover(features_of(network, loader(train)))
         found["recovered"] = accuracy(network, linear, test)
@@ -118,15 +120,14 @@ def in_processes(function, number):
 
 
 LINES = {
-    "alone": {
-        "nn.Linear and cross-entropy": partial(alone, FullSoftmax, FULL_LEARNING_RATE),
-        "ProjectedSoftmax": partial(alone, ProjectedSoftmax, LEARNING_RATE),
-    },
-    "workers": {"One worker": partial(workers, 1), "Two workers": partial(workers, 2)},
-    "ddp": {"DistributedDataParallel": ddp},
+    "full": ("nn.Linear and cross-entropy", partial(alone, FullSoftmax, FULL_LEARNING_RATE)),
+    "projected": ("ProjectedSoftmax", partial(alone, ProjectedSoftmax, LEARNING_RATE)),
+    "one": ("One worker", partial(workers, 1)),
+    "two": ("Two workers", partial(workers, 2)),
+    "ddp": ("DistributedDataParallel", ddp),
 }
-COLUMNS = {"top1": (100, ".2f"), "recovered": (100, ".2f"), "seconds": (1, ".1f")}
-COLUMNS |= {"bytes": (1e-9, ".2f")}
+COLUMNS = dict.fromkeys(("valid", "test", "recovered"), (100, ".1f"))
+COLUMNS |= {"seconds": (1, ".1f"), "bytes": (1e-9, ".2f")}
 
 
 def main():
@@ -137,18 +138,17 @@ def main():
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--autocast", action="store_true", help="train in bfloat16")
     flags = parser.parse_args()
-    print(f"| {flags.passes} passes | Top-1 % | Recovered % | Seconds | Moved, GB | Each seed |")
-    print("| --- | --: | --: | --: | --: | --- |")
-    for group in flags.only:
-        for name, measure in LINES[group].items():
-            runs = [measure(flags, seed) for seed in range(flags.seeds)]
-            cells = [
-                format(unit * mean(run[key] for run in runs), form) if key in runs[0] else ""
-                for key, (unit, form) in COLUMNS.items()
-            ]
-            each = ", ".join(f"{100 * run['top1']:.2f}" for run in runs)
-            print("|", " | ".join([name, *cells, each]), "|", flush=True)
+    print(f"| {flags.passes} passes | Validation % | Test % | Recovered % | Seconds | GB moved |")
+    print("| --- | --: | --: | --: | --: | --: |")
+    for name, measure in map(LINES.get, flags.only):
+        runs = [measure(flags, seed) for seed in range(flags.seeds)]
+        cells = [
+            format(unit * mean(run[key] for run in runs), form) if key in runs[0] else ""
+            for key, (unit, form) in COLUMNS.items()
+        ]
+        print("|", " | ".join([name, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":

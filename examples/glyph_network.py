@@ -20,7 +20,7 @@ from manyclass.torch import ProjectedSoftmax, join
 CLASSES = 20_902
 FEATURES = 512
 VALID_ROWS = 4096
-PASSES = 3
+PASSES = 4
 LEARNING_RATE = 2e-3
 
 

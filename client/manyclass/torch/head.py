@@ -85,7 +85,7 @@ class ProjectedSoftmax(nn.Module):
         rows, labels = self.labelled(x, y)
         vectors = self.project(rows)
         if self.training:
-            losses = self._training_losses(vectors, labels)
+            losses: Tensor = self._training_losses(vectors, labels)
         else:
             losses, hits = exact.score(vectors, self.weight, self.bias, labels)
             if self.tally:

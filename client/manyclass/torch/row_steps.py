@@ -13,7 +13,7 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.optim import LBFGS, Optimizer, SparseAdam
+from torch.optim import LBFGS, Adam, AdamW, Optimizer, SparseAdam
 from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
@@ -31,6 +31,7 @@ class _Excerpt:
 
 _tables = WeakIdKeyDictionary()
 _excerpts: WeakKeyDictionary[Optimizer, list[_Excerpt]] = WeakKeyDictionary()
+_own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDictionary()
 
 
 def step_by_rows(*tables: Tensor) -> None:
@@ -82,6 +83,8 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
         args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
     for parameters, place in places:
         _excerpt(optimizer, parameters, place)
+    if optimizer in _excerpts and isinstance(optimizer, Adam | AdamW):
+        _drop_momentum(optimizer)
     return args, kwargs
 
 
@@ -101,8 +104,27 @@ def _excerpt(optimizer: Optimizer, parameters: list[Tensor], place: int) -> None
     parameters[place] = excerpt
 
 
+def _drop_momentum(optimizer: Optimizer) -> None:
+    """For this step, put the excerpts in groups of their own with β₁ = 0.
+
+    Momentum spreads a gradient over a row's next ten steps, and a row that is seldom scored would
+    wait whole passes for those. Without it Adam moves the row as far, but at once.
+    """
+    excerpts = {taken.parameters[taken.place] for taken in _excerpts[optimizer]}
+    _own_groups[optimizer], optimizer.param_groups = optimizer.param_groups, []
+    for group in _own_groups[optimizer]:
+        others = [parameter for parameter in group["params"] if parameter not in excerpts]
+        rows = [parameter for parameter in group["params"] if parameter in excerpts]
+        optimizer.param_groups += [
+            group | {"params": others},
+            group | {"params": rows, "betas": (0.0, group["betas"][1])},
+        ]
+
+
 @torch.no_grad()
 def _write_back(optimizer: Optimizer, *_: object) -> None:
+    if optimizer in _own_groups:
+        optimizer.param_groups = _own_groups.pop(optimizer)
     for taken in _excerpts.pop(optimizer, []):
         excerpt, table = taken.parameters[taken.place], taken.table
         taken.parameters[taken.place] = table

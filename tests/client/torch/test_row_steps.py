@@ -36,13 +36,18 @@ def descend(optimizer, rows_of):
 def test_scored_rows_move_as_a_parameter_of_their_own_would_and_the_rest_stay(device, make):
     start, rows = torch.randn(6, 3, device=device), torch.tensor([1, 4], device=device)
     table, own = table_of(start), table_of(start[rows])
-    ours, theirs = make([table]), make([own])
+    dense, alone = table_of(start), table_of(start)
+    ours, theirs = make([table, dense]), make([{"params": [own]}, {"params": [alone]}])
+    if "betas" in theirs.defaults:
+        theirs.param_groups[0]["betas"] = (0.0, 0.999)  # Scored rows go without Adam's momentum.
     for _ in range(3):
-        descend(ours, lambda: take_rows(table, rows))
-        descend(theirs, lambda: own)
+        descend(ours, lambda: torch.cat([take_rows(table, rows), dense]))
+        descend(theirs, lambda: torch.cat([own, alone]))
         ours.load_state_dict(ours.state_dict())
     torch.testing.assert_close(table.detach(), start.index_copy(0, rows, own.detach()))
-    assert list(ours.state) == ours.param_groups[0]["params"] == [table]
+    torch.testing.assert_close(dense, alone)
+    assert [group["params"] for group in ours.param_groups] == [[table, dense]]
+    assert ours.state.keys() <= {table, dense}
 
 
 def test_gradients_accumulate_over_batches_and_a_closure_runs_once():
