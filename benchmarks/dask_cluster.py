@@ -2,8 +2,8 @@
 
     python -m benchmarks.dask_cluster FOLDER [--seeds N]
 
-FOLDER holds train.npz and test.npz. Each seed also trains on a `LocalCluster`, for comparison.
-Times run from the call to the model, on clusters that are up and rows that are in memory.
+FOLDER holds train.npz and test.npz. Times run from the call to the model, on a cluster that is up
+and partitions that are persisted.
 """
 
 import argparse
@@ -20,7 +20,7 @@ import dask.array as da
 import distributed
 import numpy as np
 
-from manyclass import Client, LocalCluster, Model, RunStatus
+from manyclass import Model, RunStatus
 from manyclass.dask import train
 from manyclass_core.data.read import read_rows
 
@@ -65,10 +65,6 @@ def main() -> None:
         seconds = time.monotonic() - began
         results[name].append((np.mean(model.top_k(test["X"], 1)[0][:, 0] == test["y"]), seconds))
 
-    with LocalCluster(workers=2, threads=1) as cluster, Client(cluster) as local:
-        local.status()
-        for seed in range(arguments.seeds):
-            measure("`LocalCluster`", lambda seed=seed: local.train(path, seed=seed).result())
     with (
         distributed.LocalCluster(
             n_workers=2,

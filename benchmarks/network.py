@@ -154,27 +154,27 @@ class Bench:
         return json.loads(self._network.run("server", *command))
 
 
-def compare(network: Network, bench: Bench, mbits: int, seeds: int) -> None:
-    """Each run on the shaped links, against the same run on links left as they are."""
-    delay, settings = DELAYS[mbits], (None, mbits)
-    with ExitStack() as exits:
-        exits.enter_context(bench.workers(DIRECT))
-        free = [bench.measure(seeds, setting) for setting in settings]
-        if delay:
-            exits.close()
-            command = sys.executable, "-m", __spec__.name, "--relay", delay
-            exits.enter_context(network.running("server", *command, ready="relaying"))
-            exits.enter_context(bench.workers(DELAYED))
-        exits.enter_context(network.shaped(mbits))
-        for setting, unshaped in zip(settings, free, strict=True):
-            run = bench.measure(seeds, setting)
-            print(
-                f"| {mbits} Mbit/s{f', {delay} ms' if delay else ''} | {setting or 'not given'} "
-                f"| {run.rounds:.0f} | {run.megabytes:.0f} | {run.top1:.2%} "
-                f"| {unshaped.seconds:.1f} | {run.seconds:.1f} "
-                f"| {1 - unshaped.seconds / run.seconds:.0%} |",
-                flush=True,
-            )
+def compare(network: Network, bench: Bench, links: list[int], seeds: int) -> None:
+    """Each run on shaped links, against the same run on links left as they are."""
+    with ExitStack() as workers:
+        workers.enter_context(bench.workers(DIRECT))
+        unshaped = {setting: bench.measure(seeds, setting) for setting in (None, *links)}
+        for mbits in sorted(links, key=DELAYS.get):
+            if delay := DELAYS[mbits]:
+                workers.close()
+                command = sys.executable, "-m", __spec__.name, "--relay", delay
+                workers.enter_context(network.running("server", *command, ready="relaying"))
+                workers.enter_context(bench.workers(DELAYED))
+            with network.shaped(mbits):
+                for setting in (None, mbits):
+                    run, free = bench.measure(seeds, setting), unshaped[setting].seconds
+                    print(
+                        f"| {mbits} Mbit/s{f', {delay} ms' if delay else ''} "
+                        f"| {setting or 'not given'} | {run.rounds:.0f} | {run.megabytes:.0f} "
+                        f"| {run.top1:.2%} | {free:.1f} | {run.seconds:.1f} "
+                        f"| {1 - free / run.seconds:.0%} |",
+                        flush=True,
+                    )
 
 
 def main() -> None:
@@ -197,8 +197,7 @@ def main() -> None:
             "| Link | `--link-speed` | Rounds | MB | Test top-1 | Seconds unshaped | Seconds "
             "| Lost |\n" + "| --- " * 8 + "|"
         )
-        for mbits in arguments.links:
-            compare(network, bench, mbits, arguments.seeds)
+        compare(network, bench, arguments.links, arguments.seeds)
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ so a run is as reproducible with the setting as without.
 """
 
 # What a worker sustains in steps on one core, everything around the matrix products included.
-FLOPS_PER_SECOND = 4e10
+FLOPS_PER_SECOND = 7e10
 # The share of a stage that may go to traffic.
 _SHARE = 0.2
 
