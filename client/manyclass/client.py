@@ -158,7 +158,7 @@ class Client:
             return None
         if isinstance(valid, WorkerFiles | WorkerRows):
             raise InputError("validation rows can stay on the workers only if the training rows do")
-        pair = isinstance(valid, tuple) and len(valid) == 2
+        pair = isinstance(valid, tuple | list) and len(valid) == 2
         X, y = valid if pair and not isinstance(valid[0], str | PathLike) else (valid, None)
         return sources.local_data(X, y, None, None, options, bool(self._cluster))
 

@@ -91,7 +91,7 @@ def test_bad_input_found_by_a_worker_is_one_line_and_leaves_the_output_alone(tmp
         ([], "give --out"),
         (["--out", "missing/model"], "not a folder that can be written to"),
         (["--out", "."], "not a regular file"),
-        (["--out", "rows.npz"], "would overwrite the data"),
+        (["--out", "rows.npz"], "would overwrite an input"),
         (["--out", "model", "--workers", 0], "workers must be"),
         (["--out", "model", "--reject", 1], "reject rate"),
         (["--detach"], "needs --server"),
@@ -117,7 +117,7 @@ def test_bad_usage_is_refused_before_any_training(data, monkeypatch, flags, mess
     ],
 )
 def test_no_output_may_land_on_the_data_however_that_is_named(data, words):
-    with pytest.raises(InputError, match=r"would overwrite the data|is read as data"):
+    with pytest.raises(InputError, match=r"would overwrite an input|is read as data"):
         manyclass("train", *(word.format(d=data.parent) for word in words.split()))
 
 

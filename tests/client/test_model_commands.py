@@ -85,7 +85,7 @@ def test_a_saved_reject_rate_catches_unseen_labels(known, fewest):
     [
         ("export model --out ./model --format int8", "would overwrite the model"),
         ("export model --out model.bin", "give --format"),
-        ("add-classes model old.csv --out old.csv", "would overwrite the data"),
+        ("add-classes model old.csv --out old.csv", "would overwrite an input"),
         ("add-classes model old.csv --out model", "old.csv: the model already has"),
         ("remove-classes model --out model", "name the classes"),
         ("remove-classes model 07 --out model", "no class '07'"),

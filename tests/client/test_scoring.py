@@ -173,7 +173,7 @@ def test_bad_input_leaves_an_existing_output_and_the_input_untouched(tmp_path):
         (tmp_path / name).write_text(content)
     with pytest.raises(InputError, match=r"2\.csv: row 1, column 'q'"):
         run("predict", "model", "1.csv", "2.csv", "--out", "out.csv")
-    with pytest.raises(InputError, match="also an input"):
+    with pytest.raises(InputError, match="overwrite an input"):
         run("predict", "model", "1.csv", "--out", "1.csv")
     assert (tmp_path / "out.csv").read_text() == "before" and len(list(tmp_path.iterdir())) == 4
 

@@ -1,11 +1,13 @@
 """Assembles the commands and turns the package's errors into exit statuses."""
 
 import sys
+from typing import Annotated
 
 import typer
 
 from manyclass.cli import cluster, models, scoring, training
 from manyclass_core.errors import InputError, ManyClassError
+from manyclass_core.process import release
 
 app = typer.Typer(
     help="Train classifiers with up to millions of classes on ordinary CPUs.",
@@ -16,6 +18,21 @@ app = typer.Typer(
 )
 for group in (training, scoring, models, cluster):
     app.add_typer(group.commands)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"manyclass {release()}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -13,8 +13,8 @@ import typer
 from manyclass.cli import connection_options as flags
 from manyclass.cli.cluster import Threads, become_service, stop_signal
 from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.outputs import check_output
 from manyclass.cli.scoring import ModelPath, RejectRate, load_model
-from manyclass.cli.training import check_output
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeVar
 import typer
 
 from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.outputs import check_output
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 
@@ -90,8 +91,7 @@ def predict(
     if out is None or out == Path("-"):
         write(blocks, sys.stdout.buffer)
         return
-    if out.exists() and any(file.exists() and out.samefile(file) for file in (model_path, *files)):
-        raise InputError(f"{out} is also an input; choose another file for --out")
+    check_output(out, [model_path, *files])
     with replacing(out) as draft, draft.open("wb") as file:
         write(blocks, file)
 

@@ -13,6 +13,7 @@ from manyclass.cli import display
 from manyclass.cli.connection_options import Remote, with_remote
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.method_options import with_settings
+from manyclass.cli.outputs import check_output
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 from manyclass_core.process import importing, thread_environment, threads_each
@@ -207,33 +208,6 @@ def _exit_if_cancelled(status: "RunStatus") -> None:
     if status.state == "cancelled":
         print(f"manyclass: the run was {status.reason}", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED)
-
-
-def check_output(out: Path | None, inputs: Sequence[Path]) -> None:
-    """Before the run, whose result would otherwise have nowhere to go."""
-    if out is None:
-        raise InputError("give --out MODEL, the file to write")
-    folder = out.resolve().parent
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise InputError(f"cannot write {out}: {folder} is not a folder that can be written to")
-    if out.exists() and not out.is_file():
-        raise InputError(f"cannot write {out}: it is not a regular file")
-    for given in inputs:
-        if out.exists() and any(map(out.samefile, _files_of(given))):
-            raise InputError(f"writing {out} would overwrite the data")
-        if given.is_dir() and folder.is_relative_to(given.resolve()):
-            raise InputError(f"cannot write {out}: all that is in {given} is read as data")
-
-
-def _files_of(data: Path) -> list[Path]:
-    if data.is_file():  # as is usual; loading the readers would delay the cluster's start
-        return [data]
-    from manyclass_core.data.source import expand
-
-    try:
-        return [file for file in expand(data) if file.exists()]
-    except InputError:  # Reading says so, unless it is a name on the workers.
-        return []
 
 
 def _check_report(report: Path | None, inputs: Sequence[Path], *models: Path | None) -> None:

@@ -2,7 +2,7 @@
 
 from manyclass_core.engine.plan import Next, State, move
 from manyclass_core.errors import InputError
-from manyclass_core.learning.census import take_census
+from manyclass_core.learning.census import classes_of, take_census
 
 
 @move
@@ -11,8 +11,12 @@ def begin(state: State) -> Next:
         state.settings.check_continuing()
     kind = state.notes["kind"] = yield from take_census(state)
     state.settings.check_rows(kind)
-    if state.init is not None and state.init.kind != kind:
-        raise InputError(f"the model to continue takes {state.init.kind} rows, not {kind} ones")
+    if state.init is not None:
+        from manyclass_core.model.enrolment import check_spelling
+
+        if state.init.kind != kind:
+            raise InputError(f"the model to continue takes {state.init.kind} rows, not {kind} ones")
+        check_spelling(state.init.classes, classes_of(state))
     # By name, so that a run loads the code of its own method alone.
     if state.settings.method == "paper":
         return move["paper.plan.begin"]

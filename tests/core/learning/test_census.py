@@ -115,3 +115,9 @@ def test_rows_of_a_few_categories_are_all_learned():
     levels = np.arange(3000) % 50
     model = fit(np.eye(50)[levels], levels % 7, shards=2).best
     assert (model.top_k(np.eye(50), 1)[0][:, 0] == np.arange(50) % 7).all()
+
+
+def test_a_model_is_not_continued_on_its_own_labels_written_as_floats():
+    X, y = blobs(50, 5, 4)
+    with pytest.raises(InputError, match="write them alike"):
+        fit(X, [f"{label}.0" for label in y], init=fit(X, y).best)
