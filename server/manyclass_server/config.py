@@ -8,7 +8,7 @@ from manyclass_server.coordinator import Timing
 
 MAX_WORKERS = 512
 # With workers, at once. gRPC buffers about 8 MB for each, so the others wait their turn.
-MAX_TRANSFERS = 16
+MAX_TRANSFERS = 8
 
 
 @dataclass(frozen=True)

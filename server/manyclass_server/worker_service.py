@@ -25,7 +25,7 @@ from manyclass_server.store import Store
 Context = grpc.ServicerContext
 
 _FRAMING = 14  # bytes around each message: 5 of gRPC and 9 of HTTP/2
-_ROUND_MEMORY = 256 << 20  # Updates that would take more than this together wait on disk.
+_ROUND_MEMORY = 96 << 20  # Updates that would take more than this together wait on disk.
 
 
 class WorkerService:
