@@ -60,12 +60,6 @@ RACES = {
                 "text_peers",
                 slow=True,
             ),
-            Entrant(
-                "Omikuji, the same on romanised text",
-                "omikuji --features char --trees 1 --romanise",
-                "text_peers",
-                slow=True,
-            ),
         ],
     ),
     "cooking": Race(

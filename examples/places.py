@@ -42,10 +42,13 @@ def main() -> None:
     with LocalCluster() as cluster, Client(cluster) as client:
         model = client.train([text for text, _ in train], [key for _, key in train]).result()
 
+    def described(key: int) -> str:
+        return f"{places[key]['name']} ({key})"
+
     found, probabilities = model.top_k([text for text, _ in test], k=5)
     for (text, key), best, chances in zip(test[:10], found, probabilities, strict=False):
-        verdict = "right" if best[0] == key else f"wrong, it is {places[key]['name']}"
-        print(f"{text} -> {places[best[0]]['name']} ({chances[0]:.0%}): {verdict}")
+        verdict = "right" if best[0] == key else f"wrong, it is {described(key)}"
+        print(f"{text} -> {described(best[0])}, {chances[0]:.0%} sure: {verdict}")
     hits = found == [[key] for _, key in test]
     print(f"top-1 {hits[:, 0].mean():.1%}, top-5 {hits.any(axis=1).mean():.1%}")
 

@@ -1,6 +1,7 @@
 """The model that is on the board, and validating and calibrating it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -81,7 +82,9 @@ def validate(state: State) -> Rounds[Outcome | None]:
         before, after = bands.sum(), bands @ fitted.gains[0]
         if state.progress.classes <= RIVALS or before / _MOST_GAIN <= after <= before * _MOST_GAIN:
             break
-    return fitted.outcome
+    # The gain went into the encoder's scale, so encoded rows are that much longer now.
+    turned = replace(fitted.outcome.contests, lengths=contests.lengths * fitted.gains[0, 0])
+    return Outcome(turned, fitted.outcome.bias)
 
 
 @worker_half
