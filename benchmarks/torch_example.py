@@ -6,7 +6,7 @@
 `full` and `projected` are a plain training loop under each head. `one` and `two` join a run with
 that many processes, which share the threads. `ddp` trains the projected network in two processes
 over gloo. Every line has the same backbone, batch size and optimiser. The test rows are of unseen
-fonts, and seconds leave out imports and testing. All lines and seeds take over an hour on two cores.
+fonts, and seconds leave out imports and testing.
 """
 
 import argparse

@@ -3,7 +3,7 @@
     python -m benchmarks.torch_head [--classes N] [--optimizer sgd] [--device cuda]
 
 Each head runs in a process of its own, under the same optimiser. Memory is the peak above what the
-imports took, or on a GPU the allocator's peak. At the default size the full softmax needs over 9 GB.
+imports took, or on a GPU the allocator's peak. The default size needs over 9 GB.
 """
 
 import argparse
