@@ -49,9 +49,7 @@ class Rehearsal:
         """The taught classes' weights and bias. Each class must have some of the examples."""
         taught, random = self.taught, self.random
         weights, bias = self.model.weights[taught.classes], self.model.bias[taught.classes]
-        if (stand_ins := self._stand_ins()) is None:
-            return weights, bias
-        others, other_mass = stand_ins
+        others, other_mass = self._stand_ins()
         own, labels, shares = self._own_rows(features, examples)
 
         # Classes are drawn more evenly than their mass, and weigh more or less to make up for it.
@@ -109,16 +107,15 @@ class Rehearsal:
         pool = self._scored(vectors, slice(None))
         return pool, np.concatenate([real, made_up]), np.concatenate(shares)
 
-    def _stand_ins(self) -> tuple[_Pool, float] | None:
-        """Rows of the classes that stand still, and their mass. None if no landmark is of one."""
+    def _stand_ins(self) -> tuple[_Pool, float]:
+        """Rows of the classes that stand still, and their mass: 0 if no landmark is of one."""
         marks = self.model.landmarks
         assert marks is not None
         each_row = self.mass[marks.classes] / np.maximum(self.model.counts[marks.classes], 1.0)
         stakes = marks.rows.astype(np.float64) * each_row
         stakes[np.isin(marks.classes, self.taught.classes)] = 0
-        if not (total := stakes.sum()):
-            return None
-        drawn = self.random.choice(len(stakes), _STAND_INS, p=stakes / total)
+        total = stakes.sum()
+        drawn = self.random.choice(len(stakes), _STAND_INS, p=stakes / total if total else None)
         # A row's own class and the commonest make up nearly all of its total.
         return self._scored(self._around(marks.means[drawn]), marks.classes), total
 

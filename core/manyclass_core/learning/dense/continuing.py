@@ -27,8 +27,10 @@ from manyclass_core.model.landmarks import Landmarks
 from manyclass_core.model.model import Model
 from manyclass_core.model.rehearsal import Rehearsal
 
-# The share of the old model's rows whose classes a run may lack, and still train all classes.
-_MOST_ABSENT = 0.1
+# The share of the old model's rows that a run's rows must speak for, for it to train all classes.
+_LEAST_COVERED = 0.9
+# An old class that gains under this share of its rows would hardly move, and stands still.
+_NEGLIGIBLE = 0.02
 
 
 def put_old_coordinates(state: State, old: Model) -> None:
@@ -75,10 +77,15 @@ def put_continued(state: State, old: Model, surveyed: ClassSums) -> None:
 
 
 def covers_old_classes(state: State) -> bool:
-    """Whether stages may run. On rows of only some classes, those would crowd out the rest."""
+    """Whether stages may run. On rows mostly of some classes, those would crowd out the rest.
+
+    A class is covered if it has as many rows as it had, or at least half its old share of them.
+    """
     assert state.init is not None
-    counts = state.board["train.counts"][positions(state.init.classes, classes_of(state))]
-    return bool(state.init.counts[counts == 0].sum() <= _MOST_ABSENT * state.init.counts.sum())
+    old = state.init.counts
+    new = state.board["counts"][positions(state.init.classes, classes_of(state))] - old
+    worth = max(1, 2 * old.sum() / (state.board["counts"].sum() - old.sum()))
+    return bool(np.minimum(old, worth * new).sum() >= _LEAST_COVERED * old.sum())
 
 
 @move
@@ -124,11 +131,12 @@ def rehearse_shard(
 ) -> Update:
     """A class moves by this shard's share of all the rows that it has ever learned from."""
     arrays, examples = work.arrays, split(work).everything if everything else split(work).train
-    if not len(examples):
-        return {}
     weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
-    classes, own_counts = np.unique(examples.codes, return_counts=True)
     known = Landmarks.from_arrays(under("taught", arrays))
+    moving = known.classes[known.rows >= _NEGLIGIBLE * counts[known.classes]]
+    if not len(examples := examples[np.isin(examples.codes, moving)]):
+        return {}
+    classes, own_counts = np.unique(examples.codes, return_counts=True)
     places = known.classes.searchsorted(classes)
     taught = Landmarks(classes, known.means[places], known.rows[places])
     model = Model(

@@ -68,6 +68,16 @@ def test_old_classes_learn_from_rows_of_their_own_alone(grown):
     assert top1(continued, *only(*test, OLD)) > top1(first, *only(*test, OLD)) - 0.01
 
 
+@pytest.mark.parametrize("others", [1, 4])
+def test_rows_mostly_of_one_class_do_not_crowd_out_the_rest(grown, others):
+    _, test, first, _ = grown
+    X, y = only(*test, OLD)
+    chosen = [np.flatnonzero(y == label)[: 100 if label == 10 else others] for label in OLD]
+    chosen = np.concatenate([*chosen, *[chosen[0]] * 5])
+    continued = fit(X[chosen], y[chosen], init=first).best
+    assert top1(continued, X, y) > top1(first, X, y) - 0.01
+
+
 def test_one_new_row_of_one_new_class_is_enough():
     X, y = blobs(600, 6, 30, noise=0.3)
     first = fit(*only(X, y, range(5))).best
