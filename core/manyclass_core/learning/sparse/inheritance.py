@@ -35,9 +35,6 @@ def inherit(state: State, schedule: Schedule) -> SparseEncoder:
         prior = init.enrolment["prior"]
     old = {"classes": classes, "directions": directions.astype(bfloat16), "counts": counts.copy()}
     board.put_all(prefixed("old", old) | {"prior": np.array([prior], np.float64)})
-    # The new validation rows lack the absent classes, and the old model may have learnt them.
-    # So they replace its calibration only where the new rows far outnumber the old.
-    state.notes["calibrating"] = bool(3 * counts.sum() < board["counts"].sum())
     return encoder
 
 

@@ -11,7 +11,7 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
-from manyclass_core.learning.census import classes_of
+from manyclass_core.learning.census import classes_of, may_calibrate
 from manyclass_core.learning.sparse.survey import row_reads
 from manyclass_core.learning.validation import (
     RIVALS,
@@ -71,7 +71,7 @@ def validate(state: State) -> Rounds[Outcome | None]:
         if (contests := Contests.gather((yield task))) is None:
             return None
         outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
-        if not state.notes["calibrating"]:
+        if not may_calibrate(state):
             return outcome
         fitted = calibrate(outcome, knobs if terms else knobs[:2])
         board.put("prior", board["prior"] + fitted.turns[0])
@@ -83,8 +83,8 @@ def validate(state: State) -> Rounds[Outcome | None]:
         if state.progress.classes <= RIVALS or before / _MOST_GAIN <= after <= before * _MOST_GAIN:
             break
     # The gain went into the encoder's scale, so encoded rows are that much longer now.
-    turned = replace(fitted.outcome.contests, lengths=contests.lengths * fitted.gains[0, 0])
-    return Outcome(turned, fitted.outcome.bias)
+    turned, bias = fitted.outcome.contests, fitted.outcome.bias
+    return Outcome(replace(turned, lengths=turned.lengths * fitted.gains[0, 0]), bias)
 
 
 @worker_half

@@ -14,6 +14,7 @@ from manyclass_core.engine.plan import Next, Rounds, State, move
 from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task
+from manyclass_core.learning.census import may_calibrate
 from manyclass_core.learning.memory import check_memory
 from manyclass_core.learning.milestones import reach
 from manyclass_core.learning.sparse.inheritance import first_accumulators, inherit
@@ -131,7 +132,7 @@ def conclude(state: State) -> Next:
         # No rows are left to calibrate on, and logits grow as the classes draw apart.
         state.board.put("scale", state.board["scale"] * spread / spread_of(state.board))
     familiarity = state.best.familiarity
-    if state.init is not None and not notes["calibrating"]:
+    if state.init is not None and not may_calibrate(state):
         familiarity = state.init.familiarity or familiarity
     state.best = replace(model_of(state), familiarity=familiarity)
     progress.fraction = 1.0
