@@ -1,7 +1,6 @@
 """The manual agrees with the product: its examples run, its commands parse and its links lead."""
 
 import re
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +42,7 @@ def test_shell_examples_name_real_commands_and_flags(page):
     for call in re.findall(
         r"(?:^|[ (/])manyclass ([a-z][^\n|)]*)", re.sub(" #.*", "", script), re.M
     ):
-        name, *words = shlex.split(call)
+        name, *words = call.split()
         flags = {flag for one in commands[name].params for flag in one.opts + one.secondary_opts}
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags
 

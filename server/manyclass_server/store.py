@@ -77,7 +77,8 @@ class Store:
         status = self.run(run)
         if not status.has_model:
             if not status.ended:
-                raise TrainingError(f"run {run} has no model until it ends or is cancelled")
+                now = status.reason or status.state
+                raise TrainingError(f"run {run} has no model until it ends or is cancelled: {now}")
             raise TrainingError(f"run {run} has no model: {status.reason}")
         path = self.folder(run) / "model.safetensors"
         try:
