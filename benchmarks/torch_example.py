@@ -36,7 +36,7 @@ from examples.glyph_network import (
 from manyclass import Client, LocalCluster
 from manyclass.torch import ProjectedSoftmax, join
 
-FULL_LEARNING_RATE = 2e-3
+FULL_LEARNING_RATE = 1e-3
 
 
 def prepare(flags, seed, head, rate, shard=0, shards=1):

@@ -19,12 +19,14 @@ IGNORED = -100  # as in F.cross_entropy
 class ProjectedSoftmax(nn.Module):
     """Stands in for `nn.Linear(in_features, n_classes)` followed by `F.cross_entropy`.
 
-    Features are projected to `width` coordinates. In training, a batch is scored against its own
-    labels and `draws` sampled classes, and the optimiser steps only those classes' rows. None
-    turns either saving off. `sparse=False` gives dense gradients, for code that needs them.
+    Features go through a fixed random projection to `width` coordinates. In training, a batch is
+    scored against its labels, their rivals and `draws` sampled classes, and the optimiser steps
+    only those classes' rows. None turns either saving off. `sparse=False` gives dense gradients,
+    for code that needs them.
     """
 
     counts: Tensor
+    projection: Tensor | None
     # Told each row's loss and whether its label came first, in evaluation mode.
     tally: Callable[[Tensor, Tensor], None] | None = None
 
@@ -33,7 +35,7 @@ class ProjectedSoftmax(nn.Module):
         in_features: int,
         n_classes: int,
         width: int | None = 128,
-        draws: int | None = 4096,
+        draws: int | None = 1024,
         sparse: bool = True,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -47,12 +49,13 @@ class ProjectedSoftmax(nn.Module):
         self.width = min(width or in_features, in_features)
         self.draws = min(draws or n_classes, n_classes)
 
-        def parameter(*shape: int) -> nn.Parameter:
-            return nn.Parameter(torch.empty(shape, device=device, dtype=dtype))
+        def empty(*shape: int) -> Tensor:
+            return torch.empty(shape, device=device, dtype=dtype)
 
-        self.projection = parameter(self.width, in_features) if self.width < in_features else None
-        self.weight = parameter(n_classes, self.width)
-        self.bias = parameter(n_classes)
+        projected = self.width < in_features
+        self.register_buffer("projection", empty(self.width, in_features) if projected else None)
+        self.weight = nn.Parameter(empty(n_classes, self.width))
+        self.bias = nn.Parameter(empty(n_classes))
         self.register_buffer("counts", torch.empty(n_classes, dtype=torch.int64, device=device))
         self.reset_parameters()
         # Already now, since the first forward pass may be inside an optimiser's step.
@@ -64,7 +67,10 @@ class ProjectedSoftmax(nn.Module):
 
     def reset_parameters(self) -> None:
         if self.projection is not None:
-            nn.init.normal_(self.projection, std=self.width**-0.5)  # which keeps a row's length
+            # A gain of 1 keeps a row's length. Adam moves a seldom seen class by many times its
+            # learning rate, so with many classes shorter rows keep that from overshooting.
+            gain = min(1, max(0.2, 32 * self.n_classes**-0.5))
+            nn.init.normal_(self.projection, std=gain * self.width**-0.5)
         nn.init.uniform_(self.weight, -(self.in_features**-0.5), self.in_features**-0.5)
         nn.init.zeros_(self.bias)
         self.counts.zero_()
@@ -151,4 +157,5 @@ class ProjectedSoftmax(nn.Module):
             for table in (self.weight, self.bias)
         )
         logits = sample.logits(vectors, weight, bias)
+        self.sampler.remember(sample, logits)
         return F.cross_entropy(logits, sample.targets, reduction="none")

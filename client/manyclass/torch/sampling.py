@@ -1,4 +1,8 @@
-"""The classes that a batch is scored against, by core's rule and the labels seen so far."""
+"""The classes that a batch is scored against: some drawn by core's rule, and known rivals.
+
+A class's look-alikes teach it most, and a draw seldom finds them. So each class remembers the
+rivals that last scored highest on one of its rows, and they are scored whenever it is a label.
+"""
 
 from dataclasses import dataclass
 
@@ -11,6 +15,8 @@ from manyclass_core.learning.softmax import ClassSampler
 
 # The chances take a pass over all classes, so they are renewed only as the labels seen grow.
 _RENEWAL = 1.25
+_RIVALS = 8
+_NONE = -1
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +38,7 @@ class Sample:
 class Sampler:
     def __init__(self, classes: int) -> None:
         self._own_counts = np.zeros(classes)
+        self._rivals = np.full((classes, _RIVALS), _NONE, np.int32)
         self._seen = 0
         self._renew_at = 0.0
         self._rule: ClassSampler
@@ -48,5 +55,18 @@ class Sampler:
         self._seen += len(own)
         random = np.random.default_rng(int(torch.randint(1 << 62, (), device="cpu")))
         drawn = self._rule.candidates(own, random)
-        parts = drawn.classes, drawn.targets, drawn.log_chances
+        rivals = self._rivals[own]
+        rivals = rivals[rivals != _NONE]
+        classes = np.union1d(drawn.classes, rivals)
+        log_chances = self._rule.log_chances[classes]
+        log_chances[classes.searchsorted(rivals)] = 0
+        parts = classes, classes.searchsorted(own), log_chances
         return Sample(*(torch.from_numpy(part).to(labels.device) for part in parts))
+
+    @torch.no_grad()
+    def remember(self, sample: Sample, logits: Tensor) -> None:
+        """Each label's rivals, from the logits that `sample` gave."""
+        plain = (logits + sample.log_chances).scatter_(1, sample.targets[:, None], -torch.inf)
+        best = plain.topk(min(_RIVALS, len(sample.classes) - 1)).indices
+        labels = sample.classes[sample.targets].cpu().numpy()
+        self._rivals[labels, : best.shape[1]] = sample.classes[best].cpu().numpy()

@@ -148,8 +148,10 @@ class Trainer:
     def _at_step_size(self, step_size: float) -> Iterator[None]:
         """The groups keep their proportions, and get their own rates back afterwards."""
 
+        groups = self.optimizer.param_groups  # A step that raises leaves others in their place.
+
         def scale(factor: float) -> None:
-            for group, own in zip(self.optimizer.param_groups, self._step_sizes, strict=True):
+            for group, own in zip(groups, self._step_sizes, strict=True):
                 group["lr"] = factor * own
 
         scale(step_size / self.description.step_size)

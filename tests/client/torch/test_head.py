@@ -62,6 +62,17 @@ def test_only_the_scored_classes_have_a_gradient_and_dense_ones_are_the_same(dev
     torch.testing.assert_close(head.weight.grad.to_dense(), dense.weight.grad)
 
 
+def test_a_look_alike_that_was_once_drawn_is_scored_from_then_on():
+    head = ProjectedSoftmax(4, 500, width=None, draws=20)
+    head.bias.data[77] = 5
+    scored = []
+    for _ in range(200):
+        head.zero_grad()
+        head(torch.zeros(1, 4), torch.tensor([3])).backward()
+        scored.append(77 in head.bias.grad.coalesce().indices())
+    assert all(scored[scored.index(True) :])
+
+
 def test_accumulated_sparse_gradients_clip_as_dense_ones_do(device):
     head = ProjectedSoftmax(24, 500, width=8, draws=200, device=device)
     dense = copy.deepcopy(head)
