@@ -9,6 +9,8 @@ from manyclass_core.errors import InputError
 from manyclass_core.learning.validation import Outcome
 from manyclass_core.model.model import Model
 
+CLOSED_FORM = "closed form"
+
 
 def reach(
     state: State, name: str, model: Model, outcome: Outcome | None, eligible: bool = True

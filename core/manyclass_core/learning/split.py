@@ -20,6 +20,9 @@ from manyclass_core.engine.work import Work
 from manyclass_core.learning.fingerprints import fingerprints
 from manyclass_core.spill import BLOCK, Pile
 
+# From this share of held-out rows on, a trained model ends by learning from them too.
+SCARCE = 0.05
+
 _MOST_HELD_OUT = 0.2
 # Where the usual row has this many copies, as with a few categories, new rows will be copies too.
 # Holding one out would lose a whole category, so training rows validate.
@@ -128,8 +131,8 @@ def _split(work: Work) -> Split:
         train.add(found[~held])
         held_out.add(found[held])
         everything.add(found)
-    trained, valid, both = (side.examples() for side in sides)
-    kept_back = valid
+    trained, kept_back, both = (side.examples() for side in sides)
+    valid = kept_back
     if work.shard.valid is not None:
         source, thinned = work.shard.valid, _ExamplePile()
         hashes = fingerprints(work, source.features, None)

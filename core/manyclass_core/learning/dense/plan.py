@@ -49,15 +49,13 @@ from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
 from manyclass_core.learning.dense.survey import take_survey
 from manyclass_core.learning.dense.transfer import weight_reads
 from manyclass_core.learning.memory import check_memory
-from manyclass_core.learning.milestones import reach
+from manyclass_core.learning.milestones import CLOSED_FORM, reach
+from manyclass_core.learning.split import SCARCE
 from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.learning.validation import Outcome
 
-CLOSED_FORM = "closed form"
 CONTINUED = "continued model"
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
-# From this share of held-out rows on, a trained model takes one more stage to learn from them.
-_SCARCE = 0.05
 
 
 @move
@@ -193,7 +191,7 @@ def conclude(state: State) -> Next:
     held_out = board["held.tallies"][:, 1].sum()
     if not best.enrolment["trained"]:
         state.best = with_held_out_rows(state, best)
-    elif held_out >= _SCARCE * state.progress.rows and state.has_time_for():
+    elif held_out >= SCARCE * state.progress.rows and state.has_time_for():
         board.put_all({"weights": best.weights, "bias": best.bias})
         schedule = _schedule(state)
         stage = schedule.stage(state.progress.stage, schedule.step_size / 2)

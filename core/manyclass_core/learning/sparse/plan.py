@@ -16,7 +16,7 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task
 from manyclass_core.learning.census import may_calibrate
 from manyclass_core.learning.memory import check_memory
-from manyclass_core.learning.milestones import reach
+from manyclass_core.learning.milestones import CLOSED_FORM, reach
 from manyclass_core.learning.sparse.inheritance import first_accumulators, inherit
 from manyclass_core.learning.sparse.judging import model_of, put_term, validate
 from manyclass_core.learning.sparse.means import MEANS, Side, find_means, spread_of
@@ -24,10 +24,9 @@ from manyclass_core.learning.sparse.recovery import fill_term, new_term
 from manyclass_core.learning.sparse.schedule import Schedule
 from manyclass_core.learning.sparse.steps import TRAINED, take_steps
 from manyclass_core.learning.sparse.survey import find_features, row_reads, start_table
+from manyclass_core.learning.split import SCARCE
 from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.model.sparse_encoder import term_in
-
-CLOSED_FORM = "closed form"
 
 # All that a validation's verdict is about.
 _JUDGED = (*TRAINED, *MEANS, "scale", "prior")
@@ -36,8 +35,6 @@ _WORTHWHILE = 0.005
 # With fewer validation rows than this a verdict is mostly chance, and the whole recipe is followed.
 _TELLING = 200
 _BLIND_PASSES = 4
-# From this share of held-out rows on, the encoder takes one more pass to learn from them.
-_SCARCE = 0.05
 # The encoder's scale usually falls to about this share once the sparse term speaks too.
 _BESIDE_TERM = 0.75
 # Before training, classes lie closer together and want at least this much more of it.
@@ -124,7 +121,7 @@ def conclude(state: State) -> Next:
         yield from find_means(state, "held_out")
         if (term := term_in(state.board)) is not None:
             put_term(state, (yield from fill_term(state, term, "held_out")))
-    if notes["trained"] and held_out >= _SCARCE * progress.rows:
+    if notes["trained"] and held_out >= SCARCE * progress.rows:
         spread = spread_of(state.board)
         goal = math.floor(notes["passes"]) + 1
         while notes["passes"] < goal and state.has_time_for(notes["ending_seconds"]):
