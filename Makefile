@@ -1,7 +1,9 @@
 # Each target sets up what it needs in .venv, with nothing but Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+QUIETLY := --quiet --disable-pip-version-check
+PIP := $(BIN)/python -m pip install $(QUIETLY)
+STUBS := .venv/stubs
 
 .PHONY: demo test test-slow test-compose lint stubs
 
@@ -17,15 +19,15 @@ test-slow: .venv/installed-test
 test-compose: .venv/installed-test
 	$(BIN)/pytest -m compose
 
-lint: .venv/installed-lint
+lint: .venv/installed-lint $(STUBS)/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python scripts/stubs.py --check
+	$(STUBS)/bin/python scripts/stubs.py --check
 
-stubs: .venv/installed-lint
-	$(BIN)/python scripts/stubs.py
+stubs: $(STUBS)/installed
+	$(STUBS)/bin/python scripts/stubs.py
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
@@ -44,4 +46,10 @@ stubs: .venv/installed-lint
 
 .venv/installed-lint: .venv/installed-test .venv/installed-torch
 	$(PIP) --group lint
+	touch $@
+
+# The generator needs an older protobuf than the tested packages may, so it lives apart from them.
+$(STUBS)/installed: .venv/installed
+	$(PYTHON) -m venv --clear --without-pip $(STUBS)
+	$(BIN)/python -m pip --python $(STUBS) install $(QUIETLY) --group stubs
 	touch $@

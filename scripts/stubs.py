@@ -23,7 +23,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for stub in generate(folder):
             if (folder / stub).read_bytes() != (PROTO / stub).read_bytes():
-                sys.exit(f"proto/{stub} is stale: run python scripts/stubs.py")
+                sys.exit(f"proto/{stub} is stale: run make stubs")
 
 
 if __name__ == "__main__":
