@@ -1,31 +1,60 @@
-"""Matrices in 8 or 16 bits: each row as whole multiples of a step of its own."""
+"""Matrices in 4, 8 or 16 bits: each row as whole multiples of a step of its own.
+
+In 4 bits the multiples are uint8: a row's first half in the low bits, its second in the high.
+"""
+
+from typing import Literal
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from manyclass_core.arrays import Array, row_blocks
 
+Bits = Literal[4, 8, 16]
 
-def rounded(
-    matrix: Array, dtype: DTypeLike = np.int8, rows: Array | None = None
-) -> tuple[Array, Array]:
+_DTYPES = {4: np.uint8, 8: np.int8, 16: np.int16}
+
+
+def most_multiples(bits: Bits) -> int:
+    return (1 << bits - 1) - 1
+
+
+def rounded(matrix: Array, bits: Bits = 8, rows: Array | None = None) -> tuple[Array, Array]:
     """The multiples and the float32 steps, of all the rows or of those listed."""
-    multiples = np.empty((len(matrix if rows is None else rows), matrix.shape[1]), dtype)
-    steps, most = np.empty(len(multiples), np.float32), np.iinfo(multiples.dtype).max
+    half, odd = divmod(width := matrix.shape[1], 2)
+    bits = 8 if bits == 4 and odd else bits
+    shape = len(matrix if rows is None else rows), half if bits == 4 else width
+    multiples, steps = np.empty(shape, _DTYPES[bits]), np.empty(shape[0], np.float32)
     for block in row_blocks(multiples):
         values = matrix[block if rows is None else rows[block]].astype(np.float32, copy=False)
         scaled = np.abs(values)
         # Floats that are not negative compare as their bits do, which NumPy does far faster.
         peaks = scaled.view(np.int32).max(axis=1, initial=0).view(np.float32)
-        steps[block] = np.maximum(peaks, 1e-30) / most
-        np.divide(values, steps[block, None], out=scaled)
-        multiples[block] = np.rint(scaled, out=scaled)
+        steps[block] = np.maximum(peaks, 1e-30) / most_multiples(bits)
+        np.rint(np.divide(values, steps[block, None], out=scaled), out=scaled)
+        if bits == 4:
+            scaled = (scaled[:, :half] + 8) + 16 * (scaled[:, half:] + 8)
+        multiples[block] = scaled
     return multiples, steps
 
 
-def restored(multiples: Array, steps: Array) -> Array:
-    matrix = np.empty(multiples.shape, np.float32)
+def is_packed(multiples: Array) -> bool:
+    return bool(multiples.dtype == np.uint8)
+
+
+def unpacked(multiples: Array) -> Array:
+    """One number to a column."""
+    if not is_packed(multiples):
+        return multiples
+    return np.hstack([multiples & 15, multiples >> 4]).view(np.int8) - 8
+
+
+def restored(*bands: tuple[Array, Array]) -> Array:
+    """From the multiples and the steps of each band of its columns."""
+    edges = np.cumsum([0, *(unpacked(multiples[:0]).shape[1] for multiples, _ in bands)])
+    matrix = np.empty((len(bands[0][0]), edges[-1]), np.float32)
     for block in row_blocks(matrix):
-        matrix[block] = multiples[block]
-        matrix[block] *= steps[block, None]
+        for (multiples, steps), start, stop in zip(bands, edges, edges[1:], strict=False):
+            band = matrix[block, start:stop]
+            band[:] = unpacked(multiples[block])
+            band *= steps[block, None]
     return matrix

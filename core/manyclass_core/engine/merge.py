@@ -10,7 +10,7 @@ from manyclass_core.arrays import Array, row_blocks
 from manyclass_core.engine.board import Board
 from manyclass_core.engine.task import Part, Shape, Update
 from manyclass_core.jit import kernel
-from manyclass_core.rounding import rounded
+from manyclass_core.rounding import Bits, rounded, unpacked
 
 Rule = Literal["agreement", "mean", "sum"]
 
@@ -34,19 +34,21 @@ def merge(
     name: str,
     rule: Rule,
     shares: Sequence[float] | None = None,
+    ceilings: Array | None = None,
 ) -> None:
     """Add the shards' changes Δ_k to a float32 array of the board.
 
     The mean weighs shards by `shares`, equally by default. Agreement moves each row by
     min(1, Σ‖Δ_k‖² / ‖ΣΔ_k‖²) · ΣΔ_k: the mean of shards that agree, the sum of those that bring
-    different news.
+    different news. `ceilings` take the place of that 1, row by row.
     """
     base = board[name]
     weights = np.ones(len(updates)) if shares is None or rule != "mean" else np.array(shares, float)
     if rule == "mean":
         weights /= weights.sum()
     merged, energy = _gather(updates, name, base.shape, weights)
-    _move_rows(_matrix(merged), _matrix(base), energy, rule == "agreement")
+    ceilings = np.ones(len(base)) if ceilings is None or rule != "agreement" else ceilings
+    _move_rows(_matrix(merged), _matrix(base), energy, ceilings, rule == "agreement")
     board.put(name, merged, changed=energy != 0)
 
 
@@ -59,12 +61,12 @@ def change(after: Array, before: Array, rows: Array | None = None, exact: bool =
     return Part(values, None if len(chosen) == len(after) else chosen)
 
 
-def coarse(name: str, matrix: Array, rows: Array) -> dict[str, Part]:
-    """Some rows of a matrix in 8 bits, which errs by about 1% of each row's norm.
+def coarse(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]:
+    """Some rows of a matrix, rounded. That errs by about 1% of a row's norm, or in 4 bits by 12%.
 
     `merge` and `row_sums` take it as they take any array of this name.
     """
-    multiples, steps = rounded(matrix, rows=rows)
+    multiples, steps = rounded(matrix, bits, rows)
     listed = None if len(rows) == len(matrix) else rows.astype(np.int32)
     return {name: Part(multiples, listed), f"{name}.steps": Part(steps)}
 
@@ -83,11 +85,11 @@ def _gather(
         if (part := update.get(name)) is None:
             continue
         rows = np.arange(len(part.values)) if part.rows is None else part.rows.astype(np.int64)
-        if len(rows) and (rows[-1] >= shape[0] or part.values.shape[1:] != shape[1:]):
+        if len(rows) and (rows[-1] >= shape[0] or unpacked(part.values[:0]).shape[1:] != shape[1:]):
             raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
         steps = update.get(f"{name}.steps", Part(np.ones(len(rows)))).values.astype(np.float64)
         for block in row_blocks(part.values):
-            values = _matrix(part.values[block].astype(np.float32))
+            values = _matrix(unpacked(part.values[block]).astype(np.float32))
             factors = weight * steps[block]
             add_rows(_matrix(sums), rows[block], values, factors.astype(np.float32))
             if measured:
@@ -109,11 +111,14 @@ def add_rows(table: Array, rows: Array, values: Array, weights: Array) -> None:
 
 
 @kernel
-def _move_rows(sums: Array, base: Array, energy: Array, by_agreement: bool) -> None:
+def _move_rows(
+    sums: Array, base: Array, energy: Array, ceilings: Array, by_agreement: bool
+) -> None:
     for i in range(len(sums)):
         row, squares = sums[i], np.float32(0)
         for j in range(len(row)):
             squares += row[j] * row[j]
-        share = np.float32(energy[i] / squares if by_agreement and squares > energy[i] else 1)
+        agreed = by_agreement and ceilings[i] * squares > energy[i]
+        share = np.float32(energy[i] / squares if agreed else ceilings[i])
         for j in range(len(row)):
             row[j] = base[i, j] + (share * row[j] if energy[i] != 0 else np.float32(0))

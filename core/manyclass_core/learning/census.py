@@ -23,6 +23,7 @@ T = TypeVar("T")
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LOWEST = 1 << 14
+_UNLIKE = 0.05  # of the way from shards dealt at random to shards with no class in common
 
 
 def classes_of(state: State) -> Array:
@@ -63,12 +64,13 @@ def take_census(state: State) -> Rounds[Kind]:
     check_size(len(classes), width)
     if len(classes) == 1:
         raise InputError(f"every row has the label {str(classes[0])!r}; two classes are needed")
-    counts, mass = np.zeros((2, len(classes)))
+    counts, mass, squares = np.zeros((3, len(classes)))
     anchors = np.zeros(len(classes), np.uint32)
     for shard in shards:
         at = positions(names_from_arrays(under("names", shard)), classes)
         counts[at] += shard["counts"]
         mass[at] += shard["mass"]
+        squares[at] += shard["counts"] ** 2 / max(shard["counts"].sum(), 1)
         anchors[at] = np.maximum(anchors[at], shard["anchors"])
 
     lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
@@ -83,6 +85,7 @@ def take_census(state: State) -> Rounds[Kind]:
     state.board.put("counts", counts.astype(np.float32))
     state.board.put("split.anchors", anchors)
     state.notes |= {"grouped": bool(grouped.any()), "given_validation": bool(given.any())}
+    state.notes["alike"] = _alike(counts, squares, int(np.count_nonzero(rows)))
     state.board.put("split.class_weights", class_weights.astype(np.float32))
     progress = state.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
@@ -94,6 +97,17 @@ def may_calibrate(state: State) -> bool:
     """A continued model may have learned from these validation rows, which may also lack its
     other classes. So they replace its calibration only where new rows far outnumber the old."""
     return state.init is None or bool(3 * state.init.counts.sum() < state.progress.rows)
+
+
+def _alike(counts: Array, squares: Array, shards: int) -> bool:
+    """Whether the shards' mixes of classes differ by little more than chance.
+
+    By Pearson's χ² of the shards × classes table. `squares` sums count² / shard size over shards.
+    """
+    rows, present = counts.sum(), counts > 0
+    found = rows * ((squares[present] / counts[present]).sum() - 1)
+    by_chance, if_disjoint = (shards - 1) * (present.sum() - 1), (shards - 1) * rows
+    return bool(shards == 1 or found - by_chance < _UNLIKE * (if_disjoint - by_chance))
 
 
 def _agree(what: str, values: Sequence[T]) -> T:

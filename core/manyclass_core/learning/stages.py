@@ -6,15 +6,16 @@ published method does ask for equal steps, and counts them exactly.
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 
 import numpy as np
 
+from manyclass_core.arrays import Array
 from manyclass_core.engine.merge import Rule, merge, total
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.progress import Phase
-from manyclass_core.engine.task import Part, Task
+from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.learning.shuffle import shuffled
 from manyclass_core.learning.split import Examples
@@ -59,12 +60,17 @@ def current_stage(state: State) -> Stage | ExactStage:
     return Stage(**values) if "passes" in values else ExactStage(**values)
 
 
-def take_round(state: State, task: Task, rules: Mapping[str, Rule]) -> Rounds[bool]:
+def take_round(
+    state: State,
+    task: Task,
+    rules: Mapping[str, Rule],
+    find_ceilings: Callable[[Sequence[Update]], Array] | None = None,
+) -> Rounds[bool]:
     """Play one round of the open stage, and say whether the stage has ended.
 
     The task's worker half also gets `step_size`, `batch` and the `span` to hand to `batches`, which
     in an ExactStage counts steps instead. It returns its changes to the arrays in `rules`, and
-    "loss" from `loss_part`.
+    "loss" from `loss_part`. `find_ceilings` gives the ceilings of `merge`.
     """
     stage, started = current_stage(state), state.seconds
     notes, progress = state.notes, state.progress
@@ -86,8 +92,9 @@ def take_round(state: State, task: Task, rules: Mapping[str, Rule]) -> Rounds[bo
             "span": [done, done + length],
         },
     )
+    ceilings = find_ceilings(updates) if find_ceilings else None
     for name, rule in rules.items():
-        merge(state.board, updates, name, rule, progress.shard_rows)
+        merge(state.board, updates, name, rule, progress.shard_rows, ceilings)
     loss, weight = total(updates, "loss")
     progress.train_loss = float(loss / weight) if weight else None
     progress.steps += steps

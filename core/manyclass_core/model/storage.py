@@ -44,7 +44,7 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
         )
     try:
         for name, steps in under("steps", arrays).items():
-            arrays[name] = restored(arrays[name], steps)
+            arrays[name] = restored((arrays[name], steps))
         return from_arrays(arrays)
     except KeyError as error:
         raise InputError(f"{path}: a damaged model ({error} is missing)") from error

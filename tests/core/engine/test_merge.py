@@ -2,14 +2,14 @@ import numpy as np
 import pytest
 
 from manyclass_core.engine.board import Board
-from manyclass_core.engine.merge import change, merge
+from manyclass_core.engine.merge import change, coarse, merge, row_sums
 from manyclass_core.engine.task import Part
 
 
-def merged(rule, *changes, shares=None):
+def merged(rule, *changes, shares=None, ceilings=None):
     board = Board({"z": np.ones((1, 2), np.float32)})
     updates = [{"z": Part(np.array([delta], np.float32))} for delta in changes]
-    merge(board, updates, "z", rule, shares)
+    merge(board, updates, "z", rule, shares, ceilings)
     return (board["z"][0] - 1).tolist()
 
 
@@ -23,6 +23,17 @@ def test_agreement_is_the_sum_of_different_news():
 
 def test_agreement_never_exceeds_the_sum():
     assert merged("agreement", [3, 0], [-2, 0]) == [1, 0]
+
+
+def test_a_ceiling_lowers_the_sum_but_not_what_agreement_has_lowered_already():
+    assert merged("agreement", [4, 0], [0, 8], ceilings=np.array([0.75])) == [3, 6]
+    assert merged("agreement", [2, 4], [2, 4], ceilings=np.array([0.75])) == [2, 4]
+
+
+def test_rows_of_different_precision_add_up():
+    matrix = np.array([[7, -2, 0, 1], [9, 9, 9, 9], [-14, 2, 4, 6]], np.float32)
+    updates = [coarse("z", matrix, np.array([0, 2]), 4), coarse("z", matrix, np.arange(3), 8)]
+    assert row_sums(updates, "z", (3, 4)) == pytest.approx(matrix * [[2], [1], [2]], abs=0.06)
 
 
 def test_the_mean_weighs_shards_by_their_shares():

@@ -12,14 +12,18 @@ from manyclass_core.settings import Settings
 from tests.core.learning.fitting import blobs, fit
 
 
-def splits(shards):
+def census(shards):
     state = State(Settings(), len(shards))
     works = [Work(shard, state.board, state.board.versions, 0, 0) for shard in shards]
     rounds = take_census(state)
     task = next(rounds)
     with pytest.raises(StopIteration):
         rounds.send([perform(task, work) for work in works])
-    return [split(work) for work in works]
+    return state, works
+
+
+def splits(shards):
+    return [split(work) for work in census(shards)[1]]
 
 
 def held_out(rows, count):
@@ -121,3 +125,17 @@ def test_a_model_is_not_continued_on_its_own_labels_written_as_floats():
     X, y = blobs(50, 5, 4)
     with pytest.raises(InputError, match="write them alike"):
         fit(X, [f"{label}.0" for label in y], init=fit(X, y).best)
+
+
+@pytest.mark.parametrize("classes", [5, 100, 1500])
+def test_shards_are_alike_unless_one_has_classes_of_its_own(classes):
+    X, y = blobs(3000, classes, 4)
+    rows, apart = as_rows(X, y), y < classes / 5
+
+    def alike(sites):
+        shards = [Shard(site, rows[np.flatnonzero(sites == site)]) for site in range(5)]
+        return census(shards)[0].notes["alike"]
+
+    dealt = np.arange(3000) % 3
+    assert alike(dealt)
+    assert not alike(np.where(apart, 3, dealt))

@@ -3,15 +3,26 @@ import pytest
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
+from manyclass_core.learning.dense.schedule import Schedule
 from manyclass_core.learning.link import affordable_rounds
 from manyclass_core.settings import Settings
 from tests.core.learning.fitting import streaks, top1
 
 
-@pytest.mark.parametrize(("link_speed", "rounds"), [(None, 6), (1e5, 6), (1000, 3), (1, 1)])
-def test_a_slower_link_gets_fewer_rounds_but_never_none(link_speed, rounds):
+def test_traffic_gets_a_fifth_of_a_stage():
     # Four seconds of work leave one for traffic, which is 125 MB at 1 Gbit/s.
-    assert affordable_rounds(6, link_speed, flops=2.8e11, traffic=40e6) == rounds
+    assert affordable_rounds(1000, flops=2.8e11, traffic=25e6) == pytest.approx(5)
+
+
+@pytest.mark.parametrize(
+    ("shards", "link_speed", "alike", "rounds"),
+    [(2, None, True, 4), (8, None, True, 1), (8, None, False, 6), (8, 1, False, 1)],
+)
+def test_rounds_are_cut_for_a_stated_link_or_shards_that_are_alike(
+    shards, link_speed, alike, rounds
+):
+    schedule = Schedule(150_000, 15_000, 256, shards, link_speed=link_speed, alike=alike)
+    assert schedule.stage(0, 0.1).rounds == rounds
 
 
 def test_a_slow_link_lengthens_the_interval_and_costs_little_accuracy():

@@ -5,6 +5,7 @@ Each model is validated, the best is kept, and a phase that would not pay is ski
 """
 
 from dataclasses import asdict, replace
+from functools import partial
 
 import numpy as np
 
@@ -43,6 +44,7 @@ from manyclass_core.learning.dense.judging import (
     was_far_off,
 )
 from manyclass_core.learning.dense.origin import find_origin
+from manyclass_core.learning.dense.overlap import ceilings
 from manyclass_core.learning.dense.recovery import recover_weights
 from manyclass_core.learning.dense.schedule import DRAWS, Course, Schedule, projected_width
 from manyclass_core.learning.dense.steps import TRAINED, row_reads, take_steps
@@ -127,9 +129,10 @@ def resume(state: State) -> Next:
 def _open_stage(state: State, phase: Phase, course: Course) -> Move:
     if state.best is not None and not state.has_time_for():
         return conclude
-    state.notes["course"] = asdict(course)
+    schedule = _schedule(state)
+    state.notes |= {"course": asdict(course), "thrifty": schedule.cheap_rounds < 1}
     state.board.put_all({f"before.{name}": state.board[name] for name in TRAINED})
-    open_stage(state, phase, _schedule(state).stage(state.progress.stage, course.step_size))
+    open_stage(state, phase, schedule.stage(state.progress.stage, course.step_size))
     return train
 
 
@@ -233,7 +236,8 @@ def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
         may_return=coarse_shapes("weights", state.board["weights"].shape),
         arguments={"draws": _draws(state), "everything": everything},
     )
-    return take_round(state, task, {"weights": rule, "bias": rule, "accumulators": "sum"})
+    rules: dict[str, Rule] = {"weights": rule, "bias": rule, "accumulators": "sum"}
+    return take_round(state, task, rules, partial(ceilings, state.board["accumulators"]))
 
 
 def _draws(state: State) -> int:
@@ -250,4 +254,5 @@ def _schedule(state: State) -> Schedule:
         state.shards,
         not settings.closed_form,
         settings.link_speed,
+        state.notes["alike"],
     )

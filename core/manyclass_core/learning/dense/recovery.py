@@ -24,7 +24,7 @@ from manyclass_core.learning.dense.steps import (
     row_reads,
     sampled_batches,
 )
-from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
+from manyclass_core.learning.dense.transfer import pulled_weights, push_bits, weight_reads
 from manyclass_core.learning.split import split
 
 _BATCH = 512
@@ -39,7 +39,7 @@ def damping(curvature: Array, variances: Array) -> Array:
 
 
 def dual_task(state: State, draws: int, exact: bool = False) -> Task:
-    """Asks for H and G: `exact` over the standardised columns, or in 8 bits over the others."""
+    """Asks for H and G: `exact` over the standardised columns, or rounded over the others."""
     classes, width = state.progress.classes, state.progress.width
     # A class of a few rows has learned them by heart, which leaves their duals near 0. Softer
     # logits stand in for those of rows that it had not seen.
@@ -97,4 +97,4 @@ def sum_duals(work: Work, draws: int, exact: bool, softening: float) -> Update:
         for block in blocks(classes, 2048):
             duals[block, kept:] = duals[block] @ others
         duals = duals[:, kept:]
-    return update | coarse("duals", duals, touched)
+    return update | coarse("duals", duals, touched, push_bits(work))

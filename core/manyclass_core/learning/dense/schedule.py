@@ -5,13 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from manyclass_core.learning.link import affordable_rounds
+from manyclass_core.learning.link import SERVER_SPEED, affordable_rounds
 from manyclass_core.learning.stages import Stage
 
 DRAWS = 300
 
 _HALVINGS = 3
 _MOST_STAGES = 16
+_SLIGHT_TRAFFIC = 1 << 22  # bytes a round
 
 
 def projected_width(rows: int, width: int, classes: int) -> int:
@@ -30,6 +31,7 @@ class Schedule:
     shards: int
     from_zero: bool = False
     link_speed: float | None = None
+    alike: bool = True  # whether the shards hold the same mix of classes
 
     @property
     def batch(self) -> int:
@@ -55,6 +57,14 @@ class Schedule:
     def step_size(self) -> float:
         return 0.64 / math.sqrt(self.width)
 
+    @property
+    def cheap_rounds(self) -> float:
+        """In a stage. Shards that differ need their rounds, so only a stated link denies them."""
+        traffic = 2 * self.shards * self.classes * self.width  # a byte a weight, each way
+        worth_saving = self.alike and traffic > _SLIGHT_TRAFFIC
+        speed = self.link_speed or (SERVER_SPEED if worth_saving else math.inf)
+        return affordable_rounds(speed, self.flops / self.shards, traffic)
+
     def first_course(self, loss: float, explained: float, step_size: float | None) -> "Course":
         """Where stages are dear and the start explains nearly all, one careful stage is tried."""
         halvings = 2 if explained > 0.9 and self.bar > 0.005 else 0
@@ -63,8 +73,7 @@ class Schedule:
     def stage(self, number: int, step_size: float) -> Stage:
         """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
         wanted = math.ceil(min(2 * self.shards, 6) / 2**number)
-        traffic = 2 * self.shards * self.classes * self.width  # a byte a weight, each way
-        rounds = affordable_rounds(wanted, self.link_speed, self.flops / self.shards, traffic)
+        rounds = max(1, int(min(wanted, self.cheap_rounds)))
         return Stage(step_size, self.passes, rounds, self.batch)
 
 

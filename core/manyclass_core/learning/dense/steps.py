@@ -20,6 +20,8 @@ TRAINED = ("weights", "bias", "accumulators")
 
 # A bias moves as if it were the weight of a constant feature whose square is this.
 _BIAS_REACH = 8
+# A class whose squared gradients sum to less than this has hardly moved, and is not pushed.
+_NEGLIGIBLE = 0.01
 # Past this many values in all shards together, rows stream from their files. The run's size
 # decides it and not the machine's, so that every machine reaches the same model.
 CACHED_VALUES = 1 << 27
@@ -37,14 +39,12 @@ def take_steps(
     examples = split(work).everything if everything else split(work).train
     weights = pulled_weights(work, copy=True)
     bias, accumulators = work.arrays["bias"].copy(), work.arrays["accumulators"].copy()
-    touched = np.zeros(len(weights), bool)
     loss = mass = 0.0
     for chosen, candidates in sampled_batches(work, examples, span, batch, draws):
         vectors = encoded_rows(work, weights.shape[1], chosen.rows)
         loss += step(vectors, chosen.weights, candidates, weights, bias, accumulators, step_size)
         mass += float(chosen.weights.sum())
-        touched[candidates.classes] = True
-    rows = np.flatnonzero(touched)
+    rows = np.flatnonzero(accumulators - work.arrays["accumulators"] > _NEGLIGIBLE)
     return weights_change(work, weights, rows) | {
         "bias": change(bias, work.arrays["bias"], rows),
         "accumulators": change(accumulators, work.arrays["accumulators"], rows),

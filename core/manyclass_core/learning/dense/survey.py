@@ -64,7 +64,7 @@ def take_survey(state: State) -> Rounds[tuple[ClassSums, Array]]:
 def sum_rows(work: Work) -> Update:
     width = len(work.arrays["centre"])
     scatter = np.zeros((width, width))
-    update = {"scatter": Part(scatter)}
+    update: dict[str, Part] = {}
     for side, examples in (("train", split(work).train), ("held", split(work).held_out)):
         if not len(examples):
             continue
@@ -91,14 +91,14 @@ def sum_rows(work: Work) -> Update:
         tallies = np.column_stack([mass, counts[classes]])
         update |= {f"{side}.sums": Part(sums, classes), f"{side}.tallies": Part(tallies, classes)}
         if side == "train" and sums.size > _MANY_SUMS:
-            multiples, steps = rounded(sums, np.int16)
+            multiples, steps = rounded(sums, 16)
             update |= {"train.sums": Part(multiples, classes), "train.sums.steps": Part(steps)}
-    if not (finite := np.isfinite(scatter.diagonal())).all():
+    if not (finite := scatter.diagonal() < np.finfo(np.float32).max).all():
         raise InputError(
             f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
             "if they stand for missing values, fill those in"
         )
-    return update
+    return update | {"scatter": Part(scatter.astype(np.float32))}
 
 
 def _standardised_blocks(work: Work, examples: Examples) -> Iterator[tuple[slice, Array]]:

@@ -80,6 +80,14 @@ def test_small_sites_with_classes_of_their_own_are_served_as_on_one_shard():
         assert top1(apart.best, *own) == pytest.approx(top1(together.best, *own), abs=0.04)
 
 
+def test_eight_sites_that_each_pull_towards_their_own_classes_do_not_add_up_the_pull():
+    (X, y), test = (streaks(rows, 16, 12, seed) for rows, seed in ((16_000, 0), (8_000, 1)))
+    rows, sites = as_rows(X, y), y % 8
+    shards = [Shard(site, rows[np.flatnonzero(sites == site)]) for site in range(8)]
+    apart, together = run_in_process(State(Settings(), 8), shards).best, fit(X, y).best
+    assert log_loss(apart, *test) < 1.35 * log_loss(together, *test)
+
+
 def test_rows_present_three_times_give_the_plain_accuracy_and_calibration(plain):
     model = fit(np.tile(TRAIN[0], (3, 1)), np.tile(TRAIN[1], 3), shards=2).best
     assert top1(model, *TEST) == pytest.approx(top1(plain.best, *TEST), abs=0.01)
@@ -205,8 +213,17 @@ def test_streamed_rows_and_rounded_weights_cost_no_accuracy(plain, monkeypatch):
     monkeypatch.setattr(transfer, "_FEWEST_VALUES", 0)
     order = np.argsort(TRAIN[1])
     state = fit(TRAIN[0][order], TRAIN[1][order])
-    assert "rounded.multiples" in state.board
+    assert "rounded.projected" in state.board
     assert log_loss(state.best, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.02)
+
+
+def test_a_slow_link_gets_weights_in_four_bits_and_loses_little(monkeypatch):
+    monkeypatch.setattr(transfer, "_FEWEST_VALUES", 0)
+    monkeypatch.setattr(transfer, "_THRIFTY_LOGIT_NOISE", np.inf)
+    usual, slow = (fit(*TRAIN, projected_width=12, link_speed=own) for own in (None, 0.01))
+    assert usual.board["rounded.projected"].nbytes == 2 * slow.board["rounded.projected"].nbytes
+    assert "recovery" in losses(slow)
+    assert top1(slow.best, *TEST) > top1(usual.best, *TEST) - 0.02
 
 
 @pytest.mark.parametrize("stray", ["cell", "row"])
