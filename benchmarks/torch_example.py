@@ -5,8 +5,8 @@
 
 `full` and `projected` are a plain training loop under each head. `one` and `two` join a run with
 that many processes, which share the threads. `ddp` trains the projected network in two processes
-over gloo. Every line has the same backbone, batch size and optimiser. The test rows are of unseen
-fonts, and seconds leave out imports and testing.
+over gloo. Every line has the same backbone and optimiser, and 256 rows a step in all. The test
+rows are of unseen fonts, and seconds leave out imports and testing.
 """
 
 import argparse
@@ -100,7 +100,7 @@ def workers(shards, flags, seed):
 def ddp_rank(flags, seed, folder, rank):
     distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
     head = partial(ProjectedSoftmax, sparse=False)
-    network, optimizer, batches, rows = prepare(flags, seed, head, LEARNING_RATE, rank, 2)
+    network, optimizer, batches, rows = prepare(flags, seed, head, FULL_LEARNING_RATE, rank, 2)
     before = psutil.Process().io_counters().write_chars  # which counts what sockets are given
     seconds = descend(flags, nn.parallel.DistributedDataParallel(network), optimizer, batches)
     sent = psutil.Process().io_counters().write_chars - before

@@ -59,6 +59,9 @@ def measure(name, flags):
     """The mean seconds of a step, and the bytes."""
     device, before = torch.device(flags.device), psutil.Process().memory_info().rss
     head = HEADS[name](WIDTH, flags.classes, device=device)
+    if isinstance(head, ProjectedSoftmax):  # as late in a run, when every class has its rivals
+        rivals = torch.from_numpy(head.sampler._rivals)
+        rivals.random_(flags.classes)
     optimizer = OPTIMIZERS[flags.optimizer](head.parameters())
     features = torch.randn(BATCH, WIDTH, device=device)
 

@@ -20,6 +20,7 @@ from manyclass.torch import ProjectedSoftmax, join
 CLASSES = 20_902
 FEATURES = 512
 VALID_ROWS = 4096
+BATCH = 256
 PASSES = 4
 LEARNING_RATE = 2e-3
 
@@ -48,13 +49,15 @@ def read(path):
     return (images[train], labels[train]), (images[valid], labels[valid]), test
 
 
-def loader(rows, shard=0, shards=1, batch=256, training=False):
+def loader(rows, shard=0, shards=1, training=False):
+    """The shards split each batch between them, so the run takes as many steps as one would."""
     images, labels = (array[shard::shards] for array in rows)
 
     def gather(chosen):
         pixels = np.unpackbits(images[chosen], axis=1).reshape(-1, 1, 48, 48)
         return torch.from_numpy(pixels).float(), torch.from_numpy(labels[chosen])
 
+    batch = BATCH // shards
     return DataLoader(range(len(labels)), batch, training, collate_fn=gather, drop_last=training)
 
 

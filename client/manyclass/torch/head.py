@@ -34,7 +34,7 @@ class ProjectedSoftmax(nn.Module):
         self,
         in_features: int,
         n_classes: int,
-        width: int | None = 128,
+        width: int | None = 256,
         draws: int | None = 1024,
         sparse: bool = True,
         device: torch.device | str | None = None,
@@ -67,11 +67,10 @@ class ProjectedSoftmax(nn.Module):
 
     def reset_parameters(self) -> None:
         if self.projection is not None:
-            # A gain of 1 keeps a row's length. Adam moves a seldom seen class by many times its
-            # learning rate, so with many classes shorter rows keep that from overshooting.
-            gain = min(1, max(0.2, 32 * self.n_classes**-0.5))
-            nn.init.normal_(self.projection, std=gain * self.width**-0.5)
-        nn.init.uniform_(self.weight, -(self.in_features**-0.5), self.in_features**-0.5)
+            nn.init.normal_(self.projection, std=self.width**-0.5)
+        # Near zero, since a seldom seen class has few steps in which to unlearn its start.
+        bound = 0.1 * self.in_features**-0.5
+        nn.init.uniform_(self.weight, -bound, bound)
         nn.init.zeros_(self.bias)
         self.counts.zero_()
         self.sampler = Sampler(self.n_classes)
@@ -152,10 +151,11 @@ class ProjectedSoftmax(nn.Module):
             logits = F.linear(vectors, self.weight, self.bias)
             return F.cross_entropy(logits, labels, reduction="none")
         sample = self.sampler.draw(labels, self.counts, self.draws)
-        weight, bias = (
-            take_rows(table, sample.classes) if self.sparse else table[sample.classes]
-            for table in (self.weight, self.bias)
-        )
+        if self.sparse:
+            weight = take_rows(self.weight, sample.classes, self.sampler.pace)
+            bias = take_rows(self.bias, sample.classes)
+        else:
+            weight, bias = self.weight[sample.classes], self.bias[sample.classes]
         logits = sample.logits(vectors, weight, bias)
         self.sampler.remember(sample, logits)
         return F.cross_entropy(logits, sample.targets, reduction="none")

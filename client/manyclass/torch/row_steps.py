@@ -29,7 +29,9 @@ class _Excerpt:
     place: int
 
 
-_tables = WeakIdKeyDictionary()
+_MOMENTUM = "exp_avg"
+
+_tables = WeakIdKeyDictionary()  # each with its pace
 _excerpts: WeakKeyDictionary[Optimizer, list[_Excerpt]] = WeakKeyDictionary()
 _own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDictionary()
 
@@ -37,12 +39,16 @@ _own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDiction
 def step_by_rows(*tables: Tensor) -> None:
     """Mark these parameters. Optimisers treat all others as they always have."""
     _hook_optimisers()
-    _tables.update(dict.fromkeys(tables))
+    _tables.update(dict.fromkeys(tables, 1.0))
 
 
-def take_rows(table: Tensor, rows: Tensor) -> Tensor:
-    """table[rows], for increasing rows, with a sparse gradient that any optimiser will take."""
+def take_rows(table: Tensor, rows: Tensor, pace: float = 1.0) -> Tensor:
+    """table[rows], for increasing rows, with a sparse gradient that any optimiser will take.
+
+    `pace` multiplies Adam's learning rate.
+    """
     step_by_rows(table)
+    _tables[table] = pace
     taken: Tensor = _TakeRows.apply(table, rows)  # type: ignore[no-untyped-call]
     return taken
 
@@ -83,7 +89,10 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
         args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
     for parameters, place in places:
         _excerpt(optimizer, parameters, place)
-    if optimizer in _excerpts and isinstance(optimizer, Adam | AdamW):
+        state = optimizer.state[parameters[place]]
+        if state and _is_adam(optimizer) and _MOMENTUM not in state:
+            state[_MOMENTUM] = torch.zeros_like(parameters[place])
+    if optimizer in _excerpts and _is_adam(optimizer):
         _drop_momentum(optimizer)
     return args, kwargs
 
@@ -105,19 +114,21 @@ def _excerpt(optimizer: Optimizer, parameters: list[Tensor], place: int) -> None
 
 
 def _drop_momentum(optimizer: Optimizer) -> None:
-    """For this step, put the excerpts in groups of their own with β₁ = 0.
+    """For this step, put the excerpts in groups of their own, at their pace and with β₁ = 0.
 
     Momentum spreads a gradient over a row's next ten steps, and a row that is seldom scored would
-    wait whole passes for those. Without it Adam moves the row as far, but at once.
+    wait whole passes for those. Without it Adam moves the row as far, but at once, and a third of
+    the head's memory is saved.
     """
-    excerpts = {taken.parameters[taken.place] for taken in _excerpts[optimizer]}
+    paces = {taken.parameters[taken.place]: _tables[taken.table] for taken in _excerpts[optimizer]}
     _own_groups[optimizer], optimizer.param_groups = optimizer.param_groups, []
     for group in _own_groups[optimizer]:
-        others = [parameter for parameter in group["params"] if parameter not in excerpts]
-        rows = [parameter for parameter in group["params"] if parameter in excerpts]
-        optimizer.param_groups += [
-            group | {"params": others},
-            group | {"params": rows, "betas": (0.0, group["betas"][1])},
+        others = [parameter for parameter in group["params"] if parameter not in paces]
+        at_once = group | {"betas": (0.0, group["betas"][1])}
+        optimizer.param_groups += [group | {"params": others}] + [
+            at_once | {"params": [rows], "lr": paces[rows] * group["lr"]}
+            for rows in group["params"]
+            if rows in paces
         ]
 
 
@@ -130,13 +141,20 @@ def _write_back(optimizer: Optimizer, *_: object) -> None:
         taken.parameters[taken.place] = table
         table.index_copy_(0, taken.rows, excerpt)
         state = optimizer.state[table]
-        for name, value in optimizer.state.pop(excerpt).items():
+        stepped = optimizer.state.pop(excerpt)
+        if _is_adam(optimizer) and _MOMENTUM not in state:
+            stepped.pop(_MOMENTUM, None)
+        for name, value in stepped.items():
             if not _is_shaped_like(excerpt, value):
                 state[name] = value
                 continue
             if state.get(name) is None:
                 state[name] = value.new_zeros(table.shape)
             state[name].index_copy_(0, taken.rows, value)
+
+
+def _is_adam(optimizer: Optimizer) -> bool:
+    return isinstance(optimizer, Adam | AdamW)
 
 
 def _is_shaped_like(tensor: Tensor, value: object) -> bool:

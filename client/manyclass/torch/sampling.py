@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from manyclass_core.arrays import Array
 from manyclass_core.learning.softmax import ClassSampler
 
 # The chances take a pass over all classes, so they are renewed only as the labels seen grow.
 _RENEWAL = 1.25
 _RIVALS = 8
 _NONE = -1
+_SLOWEST = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +44,7 @@ class Sampler:
         self._seen = 0
         self._renew_at = 0.0
         self._rule: ClassSampler
+        self.pace = 1.0  # the share of Adam's learning rate that suits the classes' weights
 
     def draw(self, labels: Tensor, counts: Tensor, draws: int) -> Sample:
         """`counts` are those of every worker's labels. PyTorch's seed decides the draw."""
@@ -50,6 +53,7 @@ class Sampler:
             # The ones give a class that has not been seen yet its chance.
             everyone = counts.cpu().numpy() + 1
             self._rule = ClassSampler(everyone, self._own_counts + 1, draws, len(own))
+            self.pace = _pace(everyone - 1.0, len(own))
             self._renew_at = _RENEWAL * self._seen + len(counts) / 8
         np.add.at(self._own_counts, own, 1.0)
         self._seen += len(own)
@@ -70,3 +74,13 @@ class Sampler:
         best = plain.topk(min(_RIVALS, len(sample.classes) - 1)).indices
         labels = sample.classes[sample.targets].cpu().numpy()
         self._rivals[labels, : best.shape[1]] = sample.classes[best].cpu().numpy()
+
+
+def _pace(counts: Array, batch: int) -> float:
+    """Adam moves a class that is a label once in n steps by √n learning rates.
+
+    Where the usual row's class is that rare, the head would learn its rows by heart before the
+    network has learned anything. So this is 1/√n, for that class.
+    """
+    same_class = counts @ (counts - 1) / max(counts.sum() ** 2, 1)  # the chance, for two rows
+    return float(np.clip(np.sqrt(batch * same_class), _SLOWEST, 1))

@@ -94,7 +94,7 @@ def test_it_learns_under_autocast(device, dtype):
     optimizer = torch.optim.AdamW(head.parameters(), 0.05, fused=True)
     scaler = torch.amp.GradScaler(device, enabled=dtype == torch.float16)
     x, y = batch(device)
-    for _ in range(30):
+    for _ in range(50):
         optimizer.zero_grad()
         with torch.autocast(device, dtype):
             loss = head(x, y)
@@ -147,3 +147,11 @@ def test_a_saved_head_comes_back_with_its_counts():
 def test_a_bad_batch_is_refused_by_its_cause(x, y, message):
     with pytest.raises(InputError, match=message):
         ProjectedSoftmax(24, 500)(x, y)
+
+
+@pytest.mark.parametrize(("skew", "pace"), [(0, 0.25), (1, 1)])
+def test_the_pace_is_slow_only_where_the_usual_row_has_a_rare_class(skew, pace):
+    head, shares = ProjectedSoftmax(4, 4096, draws=8), torch.arange(1.0, 4097) ** -skew
+    for _ in range(60):
+        head(torch.ones(256, 4), torch.multinomial(shares, 256, replacement=True))
+    assert head.sampler.pace == pytest.approx(pace, rel=0.05)

@@ -50,6 +50,25 @@ def test_scored_rows_move_as_a_parameter_of_their_own_would_and_the_rest_stay(de
     assert ours.state.keys() <= {table, dense}
 
 
+def test_adam_keeps_no_momentum_for_a_table_until_it_gets_a_dense_gradient():
+    table = table_of(torch.ones(4))
+    optimizer = optim.Adam([table], lr=0.1)
+    for _ in range(2):
+        descend(optimizer, lambda: take_rows(table, torch.tensor([2])))
+    assert optimizer.state[table].keys() == {"step", "exp_avg_sq"}
+    descend(optimizer, lambda: table)
+    assert (table < 1).all()
+
+
+@pytest.mark.parametrize(("make", "moved"), [(optim.Adam, 0.025), (optim.SGD, 0.3)])
+def test_the_pace_slows_adam_alone(make, moved):
+    table = table_of(torch.ones(2))
+    optimizer = make([table], lr=0.1)
+    descend(optimizer, lambda: take_rows(table, torch.tensor([1]), pace=0.25))
+    assert table.tolist() == pytest.approx([1, 1 - moved])
+    assert [group["lr"] for group in optimizer.param_groups] == [0.1]
+
+
 def test_gradients_accumulate_over_batches_and_a_closure_runs_once():
     table, calls = table_of(torch.zeros(4)), []
 
