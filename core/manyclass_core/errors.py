@@ -9,6 +9,17 @@ class InputError(ManyClassError, ValueError):
     """Data or settings that cannot be used. Trying again will not help."""
 
 
+class RowError(InputError):
+    """One row is at fault. `row` counts from 0, and the message from 1."""
+
+    def __init__(self, row: int, cause: str) -> None:
+        super().__init__(row, cause)
+        self.row, self.cause = row, cause
+
+    def __str__(self) -> str:
+        return f"row {self.row + 1}: {self.cause}"
+
+
 class TrainingError(ManyClassError):
     """A run ended without a model."""
 

@@ -192,6 +192,12 @@ def test_unusable_requests_are_refused(flags, message):
         run("predict", "model", *flags, input="1 1:1\n")
 
 
+def test_a_row_too_wild_to_score_is_named_whichever_block_it_is_in(monkeypatch):
+    monkeypatch.setattr("manyclass.cli.scoring._RANKED_AT_ONCE", 1)
+    with pytest.raises(InputError, match="row 3: its features are too far"):
+        run("predict", "model", input="p,q\n1,2\n3,4\n3e38,3e38\n")
+
+
 def test_evaluate_reports_in_json_and_in_words():
     asked = "p,q,label\n5,0,a\n0,0.1,c\n"
     found = json.loads(run("evaluate", "model", "-", "--json", "--at", "2", input=asked))

@@ -12,7 +12,7 @@ import typer
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.outputs import check_output
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, RowError
 
 if TYPE_CHECKING:
     from manyclass_core.data.rows import Rows
@@ -112,12 +112,16 @@ def _each_block(
     from manyclass_core.data.read import read_blocks
     from manyclass_core.data.source import names_of
 
-    size = 1 + _RANKED_AT_ONCE // min(k, len(model.classes))
+    size, earlier = 1 + _RANKED_AT_ONCE // min(k, len(model.classes)), 0
     for rows in read_blocks(data, options.expecting(model.kind, model.columns)):
         for block in blocks(len(rows), size):
             with located(names_of(data)):
-                scored = score(rows[block])
+                try:
+                    scored = score(rows[block])
+                except RowError as error:
+                    raise RowError(earlier + block.start + error.row, error.cause) from error
             yield scored
+        earlier += len(rows)
 
 
 def _in_words(scores: dict[str, Any]) -> Iterator[str]:

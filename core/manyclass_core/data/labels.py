@@ -18,7 +18,7 @@ from manyclass_core.spill import BLOCK, by_blocks
 
 UNKNOWN = -1
 
-_WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0+")
+WHOLE_FLOAT = re.compile(r"-?[0-9]+\.0+")
 
 
 def as_strings(names: Array) -> Array:
@@ -53,7 +53,7 @@ def matches(names: Array, classes: Array) -> Array:
 
 
 def _without_points(names: Array) -> Array:
-    if names.dtype == object and all(map(_WHOLE_FLOAT.fullmatch, names)):
+    if names.dtype == object and all(map(WHOLE_FLOAT.fullmatch, names)):
         return np.array([name.partition(".")[0] for name in names], object)
     return names
 

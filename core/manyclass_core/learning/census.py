@@ -86,7 +86,7 @@ def take_census(state: State) -> Rounds[Kind]:
     state.board.put("split.anchors", anchors)
     state.notes |= {"grouped": bool(grouped.any()), "given_validation": bool(given.any())}
     state.notes["alike"] = _alike(counts, squares, int(np.count_nonzero(rows)))
-    state.board.put("split.class_weights", class_weights.astype(np.float32))
+    state.board.put("split.class_weights", class_weights)
     progress = state.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
     progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()

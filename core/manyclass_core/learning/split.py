@@ -103,7 +103,7 @@ def examples_in(rows: Rows, codes: Array, class_weights: Array | None = None) ->
         owners, own = labels.owners + block.start, codes[labels.values]
         weights = np.ones(len(own), np.float32) if rows.weights is None else rows.weights[owners]
         if class_weights is not None:
-            weights = weights * class_weights[own]
+            weights = (weights * class_weights[own]).astype(np.float32)
         yield Examples(owners, own, weights)[(weights > 0) & (own != UNKNOWN)]
 
 

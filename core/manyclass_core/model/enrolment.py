@@ -9,7 +9,7 @@ from scipy import sparse
 
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.checks import listed
-from manyclass_core.data.labels import UNKNOWN, as_strings, positions, union
+from manyclass_core.data.labels import UNKNOWN, WHOLE_FLOAT, as_strings, positions, union
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_size
@@ -68,14 +68,14 @@ def check_spelling(old: Array, names: Array) -> None:
     """Refuse names that write 7 as 7.0 where the old ones do not, or the other way round."""
     fresh = names[positions(names, old) == UNKNOWN]
     for whole, pointed in ((old, fresh), (fresh, old)):
-        if len(fresh) and _all_like(r"-?\d+\.0+", pointed) and _all_like(r"-?\d+", whole):
+        if len(fresh) and _all_like(WHOLE_FLOAT, pointed) and _all_like(r"-?\d+", whole):
             raise InputError(
                 f"the model writes its labels like {str(old[0])!r}, but these rows like "
                 f"{str(fresh[0])!r}, which would be another class; write them alike"
             )
 
 
-def _all_like(pattern: str, names: Array) -> bool:
+def _all_like(pattern: str | re.Pattern[str], names: Array) -> bool:
     return all(re.fullmatch(pattern, str(name)) for name in names)
 
 

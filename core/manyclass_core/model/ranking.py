@@ -14,7 +14,7 @@ from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, RowError
 from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.familiarity import cues_of
 from manyclass_core.model.shortlist import (
@@ -104,8 +104,8 @@ def rank(model: "Model", features: Features, k: int, truth: Ragged | None) -> Ra
         with np.errstate(over="ignore", invalid="ignore"):
             encoded = model.encoder.encode(features[block])
             lengths = np.linalg.norm(encoded.vectors, axis=1).astype(np.float64)
-        if not np.isfinite(lengths).all():
-            raise InputError("a row's features are too far from the training rows' to be scored")
+        for row in block.start + np.flatnonzero(~np.isfinite(lengths)):
+            raise RowError(int(row), "its features are too far from the training rows' to score")
         found = (plain_shortlist if few else tiled_shortlist)(encoded, model.weights, model.bias, k)
         true_logits = _logits_of(truth[block], encoded, model)
         return found.positions, found.logits, found.rest, lengths, true_logits

@@ -108,7 +108,7 @@ def test_rows_by_classes_is_never_held(random_model):
     [
         (rows_of(2, width=5), 1, "takes 12 features, but rows have 5"),
         (rows_of(2), 0, "at least 1"),
-        (np.full((1, 12), 3e38), 1, "too far"),
+        (np.outer([0, 1], np.full(12, 3e38)), 1, "row 2: .*too far"),
         (["some text"], 1, "takes dense rows"),
     ],
 )

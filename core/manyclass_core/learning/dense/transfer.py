@@ -26,8 +26,8 @@ def weight_reads(state: State) -> tuple[str, ...]:
     board, weights = state.board, state.board["weights"]
     if weights.size < _FEWEST_VALUES or state.settings.method == "paper":
         return ("weights",)
-    bands = np.hsplit(weights, [state.notes.get("projected_width", weights.shape[1])])
-    for names, band in zip(_BANDS, bands, strict=True):
+    edge: int = state.notes.get("projected_width", weights.shape[1])
+    for names, band in zip(_BANDS, np.hsplit(weights, [edge]), strict=True):
         if not band.size:
             board.drop(*names)
             continue

@@ -158,7 +158,8 @@ def test_weights_and_balancing_move_the_boundary():
 
     assert chance_of_rare() == pytest.approx(0.1, abs=0.03)
     assert chance_of_rare(class_weight="balanced") == pytest.approx(0.5, abs=0.06)
-    assert chance_of_rare(weights=1.0 + 8 * y) == pytest.approx(0.5, abs=0.06)
+    for unit in (1, 1e-40):
+        assert chance_of_rare(weights=unit * (1.0 + 8 * y)) == pytest.approx(0.5, abs=0.06)
 
 
 def test_a_step_size_of_a_million_backs_off(plain):
