@@ -17,9 +17,9 @@ import numpy as np
 from manyclass import Client, LocalCluster
 from manyclass_core.learning.dense.schedule import DRAWS, projected_width
 from manyclass_core.learning.dense.steps import CACHED_VALUES
-from manyclass_core.learning.link import FLOPS_PER_SECOND
+from manyclass_core.learning.link import FLOPS_PER_SECOND, SERVER_SPEED
 
-SERVER_BYTES_PER_SECOND = 1e9
+SERVER_BYTES_PER_SECOND = SERVER_SPEED * 1e6 / 8
 BATCH, PASSES, RECOVERY_BATCH = 256, 2 / 3, 512
 
 
@@ -65,7 +65,7 @@ class Job:
 
     def survey(self) -> Cost:
         n, c, d, K = self.n, self.c, self.d, self.K
-        moved = K * (c * (d + 24) + self.touched(1 / K) * (2 * d + 56) + 12 * d * d)
+        moved = K * (c * (d + 24) + self.touched(1 / K) * (2 * d + 56) + 8 * d * d)
         return Cost(n * d * d / K, 4 * c * d * d, moved) + self.validation(d)
 
     def stage(self, rounds: int, first: bool) -> Cost:
@@ -81,7 +81,7 @@ class Job:
         n, c, d, m, K = self.n, self.c, self.d, self.m, self.K
         sent = self.touched(1 / K, n / K / RECOVERY_BATCH * DRAWS)
         flops = 2 * n * (RECOVERY_BATCH + DRAWS) * (m + d)
-        return Cost(flops / K, 0, K * (c * (d + 8) + sent * (d - m + 16))) + self.validation(m)
+        return Cost(flops / K, 0, K * (c * (d - m + 12) + sent * (d - m + 16))) + self.validation(m)
 
     def run(self, stages: Sequence[int], recovered: bool) -> Cost:
         """`stages` holds the rounds of each."""

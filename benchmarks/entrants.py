@@ -27,11 +27,19 @@ def limited(seconds: float) -> Entrant:
     return Entrant(f"manyclass `--time-limit {seconds}`", f"--time-limit {seconds}")
 
 
+def sharded(shards: int) -> Entrant:
+    return Entrant(f"manyclass `--shards {shards}`", f"--shards {shards}")
+
+
 def torch(share: float, epochs: int, lr: float, slow: bool = False) -> Entrant:
     head = "full softmax" if share == 1 else f"{share:.0%} of classes"
     name = f"PyTorch, {head}, {epochs} epoch{'s' * (epochs > 1)}"
     arguments = f"torch --sample {share} --epochs {epochs}"
     return Entrant(name, arguments, "dense_peers", {"lr": lr}, slow)
+
+
+def text_peer(name: str, arguments: str, slow: bool = True) -> Entrant:
+    return Entrant(name, arguments, "text_peers", slow=slow)
 
 
 LDA = Entrant("scikit-learn LinearDiscriminantAnalysis", "lda", "dense_peers")
@@ -40,8 +48,8 @@ RACES = {
     "tokens": Race(
         [
             DEFAULT,
-            Entrant("manyclass `--shards 1`", "--shards 1"),
-            Entrant("manyclass `--shards 8`", "--shards 8"),
+            sharded(1),
+            sharded(8),
             torch(0.1, 1, 3e-3),
             torch(0.1, 2, 3e-3),
             torch(1, 3, 1e-3, slow=True),
@@ -52,23 +60,18 @@ RACES = {
         [
             DEFAULT,
             limited(10),
-            Entrant("manyclass `--shards 1`", "--shards 1"),
-            Entrant("manyclass `--shards 8`", "--shards 8"),
-            Entrant(
-                "Omikuji, one tree, character TF-IDF",
-                "omikuji --features char --trees 1",
-                "text_peers",
-                slow=True,
-            ),
+            sharded(1),
+            sharded(8),
+            text_peer("Omikuji, one tree, character TF-IDF", "omikuji --features char --trees 1"),
         ],
     ),
     "cooking": Race(
         [
             DEFAULT,
-            Entrant("manyclass `--shards 8`", "--shards 8"),
-            Entrant("napkinXC PLT, word and character TF-IDF", "napkinxc", "text_peers"),
-            Entrant("Omikuji, word and character TF-IDF", "omikuji", "text_peers", slow=True),
-            Entrant("fastText, one-vs-all, 25 epochs", "fasttext", "text_peers", slow=True),
+            sharded(8),
+            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc", slow=False),
+            text_peer("Omikuji, word and character TF-IDF", "omikuji"),
+            text_peer("fastText, one-vs-all, 25 epochs", "fasttext"),
         ]
     ),
     "million": Race(
@@ -88,6 +91,7 @@ RACES = {
     "fashion": Race(
         [
             DEFAULT,
+            sharded(8),
             Entrant("scikit-learn LogisticRegression", "logistic", "dense_peers", {"c": 0.01}),
             LDA,
             torch(1, 5, 6e-3),
@@ -96,19 +100,19 @@ RACES = {
     "glosses": Race(
         [
             DEFAULT,
-            Entrant("napkinXC PLT, word and character TF-IDF", "napkinxc", "text_peers", slow=True),
-            Entrant(
-                "Omikuji, one tree, word and character TF-IDF",
-                "omikuji --trees 1",
-                "text_peers",
-                slow=True,
-            ),
-            Entrant(
-                "fastText, hierarchical softmax, 25 epochs",
-                "fasttext --loss hs",
-                "text_peers",
-                slow=True,
-            ),
+            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc"),
+            text_peer("Omikuji, one tree, word and character TF-IDF", "omikuji --trees 1"),
+            text_peer("fastText, hierarchical softmax, 25 epochs", "fasttext --loss hs"),
+        ]
+    ),
+    "embeddings": Race([DEFAULT, sharded(8), LDA, torch(0.1, 3, 3e-3)]),
+    "packages": Race(
+        [
+            DEFAULT,
+            sharded(8),
+            text_peer("scikit-learn LinearSVC, word and character TF-IDF", "svm"),
+            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc"),
+            text_peer("fastText, softmax, 25 epochs", "fasttext --loss softmax", slow=False),
         ]
     ),
 }

@@ -10,6 +10,7 @@ rows are of unseen fonts, and seconds leave out imports and testing.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -143,7 +144,10 @@ def main():
     print(f"| {flags.passes} passes | Validation % | Test % | Recovered % | Seconds | GB moved |")
     print("| --- | --: | --: | --: | --: | --: |")
     for name, measure in map(LINES.get, flags.only):
-        runs = [measure(flags, seed) for seed in range(flags.seeds)]
+        runs = []
+        for seed in range(flags.seeds):
+            runs.append(measure(flags, seed))
+            print(name, seed, runs[-1], file=sys.stderr)
         cells = [
             format(unit * mean(run[key] for run in runs), form) if key in runs[0] else ""
             for key, (unit, form) in COLUMNS.items()

@@ -1,6 +1,6 @@
 """The bytes that eight shards move on tokens: the default against FedAvg and per-step averaging.
 
-    python -m benchmarks.traffic default [--seeds N] [--link-speed MBITS]
+    python -m benchmarks.traffic default [--seeds N]
     python -m benchmarks.traffic fedavg ROUNDS [--interval PASSES] [--step-size SIZE] [--tune]
 
 FedAvg trains the full-width model on standardised columns, takes the plain mean of the shards'
@@ -31,9 +31,9 @@ BATCH = 256
 VALID_ROWS = 4000
 
 
-def default(train: Rows, test: Rows, seeds: int, link_speed: float | None) -> None:
+def default(train: Rows, test: Rows, seeds: int) -> None:
     for seed in range(seeds):
-        result = run(train, SHARDS, Settings(seed=seed, link_speed=link_speed))[END]
+        result = run(train, SHARDS, Settings(seed=seed))[END]
         report(f"seed {seed}", result.model, test, result.bytes.total())
         print(
             "  " + ", ".join(f"{phase} {size / 1e6:,.0f}" for phase, size in result.bytes.items())
@@ -114,13 +114,12 @@ def main() -> None:
     parser.add_argument("method", choices=("default", "fedavg"))
     parser.add_argument("rounds", type=int, nargs="?", default=4)
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--link-speed", type=float)
     parser.add_argument("--interval", type=float, default=2)
     parser.add_argument("--step-size", type=float, default=0.04)
     parser.add_argument("--tune", action="store_true")
     arguments, (train, test) = parser.parse_args(), tokens()
     if arguments.method == "default":
-        default(train, test, arguments.seeds, arguments.link_speed)
+        default(train, test, arguments.seeds)
         return
     fedavg, rounds, knobs = (
         FedAvg(train),
