@@ -105,7 +105,7 @@ RACES = {
             text_peer("fastText, hierarchical softmax, 25 epochs", "fasttext --loss hs"),
         ]
     ),
-    "embeddings": Race([DEFAULT, sharded(8), LDA, torch(0.1, 3, 3e-3)]),
+    "embeddings": Race([DEFAULT, sharded(8), LDA, torch(0.1, 3, 6e-3)]),
     "packages": Race(
         [
             DEFAULT,

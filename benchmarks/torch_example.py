@@ -15,8 +15,9 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from itertools import chain, islice, repeat
 from multiprocessing import get_context
-from statistics import mean
+from statistics import mean, median
 
 import psutil
 import torch
@@ -52,15 +53,15 @@ def prepare(flags, seed, head, rate, shard=0, shards=1):
 
 def descend(flags, module, optimizer, batches):
     """The usual loop, with a learning rate that falls evenly to zero. Returns its seconds."""
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, flags.passes * len(batches))
+    steps = round(flags.passes * len(batches))
+    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
     started = time.perf_counter()
-    for _ in range(flags.passes):
-        for images, labels in batches:
-            optimizer.zero_grad()
-            loss = module(images.to(flags.device), labels.to(flags.device))
-            loss.backward()
-            optimizer.step()
-            schedule.step()
+    for images, labels in islice(chain.from_iterable(repeat(batches)), steps):
+        optimizer.zero_grad()
+        loss = module(images.to(flags.device), labels.to(flags.device))
+        loss.backward()
+        optimizer.step()
+        schedule.step()
     loss.item()  # which waits for the device
     return time.perf_counter() - started
 
@@ -127,21 +128,21 @@ LINES = {
     "two": ("Two workers", partial(workers, 2)),
     "ddp": ("DistributedDataParallel", ddp),
 }
-COLUMNS = dict.fromkeys(("valid", "test", "recovered"), (100, ".1f"))
-COLUMNS |= {"seconds": (1, ".1f"), "bytes": (1e-9, ".2f")}
+COLUMNS = dict.fromkeys(("valid", "test", "recovered"), (mean, 100, ".1f"))
+COLUMNS |= {"seconds": (median, 1, ".1f"), "bytes": (mean, 1e-9, ".2f")}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("images")
     parser.add_argument("--only", nargs="+", choices=LINES, default=LINES)
-    parser.add_argument("--passes", type=int, default=PASSES)
+    parser.add_argument("--passes", type=float, default=PASSES)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--autocast", action="store_true", help="train in bfloat16")
     flags = parser.parse_args()
-    print(f"| {flags.passes} passes | Validation % | Test % | Recovered % | Seconds | GB moved |")
+    print(f"| {flags.passes:g} passes | Validation % | Test % | Recovered % | Seconds | GB moved |")
     print("| --- | --: | --: | --: | --: | --: |")
     for name, measure in map(LINES.get, flags.only):
         runs = []
@@ -149,8 +150,8 @@ def main():
             runs.append(measure(flags, seed))
             print(name, seed, runs[-1], file=sys.stderr)
         cells = [
-            format(unit * mean(run[key] for run in runs), form) if key in runs[0] else ""
-            for key, (unit, form) in COLUMNS.items()
+            format(unit * average(run[key] for run in runs), form) if key in runs[0] else ""
+            for key, (average, unit, form) in COLUMNS.items()
         ]
         print("|", " | ".join([name, *cells]), "|", flush=True)
 
