@@ -26,7 +26,7 @@ def weight_reads(state: State) -> tuple[str, ...]:
     board, weights = state.board, state.board["weights"]
     if weights.size < _FEWEST_VALUES or state.settings.method == "paper":
         return ("weights",)
-    edge: int = state.notes.get("projected_width", weights.shape[1])
+    edge = state.notes.get("projected_width") or weights.shape[1]
     for names, band in zip(_BANDS, np.hsplit(weights, [edge]), strict=True):
         if not band.size:
             board.drop(*names)
