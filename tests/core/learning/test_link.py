@@ -25,6 +25,13 @@ def test_rounds_are_cut_for_a_stated_link_or_shards_that_are_alike(
     assert schedule.stage(0, 0.1).rounds == rounds
 
 
+@pytest.mark.parametrize(
+    ("shards", "link_speed", "thrifty"), [(2, 1000, False), (2, 100, True), (8, None, True)]
+)
+def test_bits_are_saved_only_where_a_single_round_is_far_too_dear(shards, link_speed, thrifty):
+    assert Schedule(150_000, 15_000, 256, shards, link_speed=link_speed).thrifty == thrifty
+
+
 def test_a_slow_link_lengthens_the_interval_and_costs_little_accuracy():
     rows, test = deal(as_rows(*streaks(2000, 20, 12)), 2), streaks(2000, 20, 12, seed=1)
 

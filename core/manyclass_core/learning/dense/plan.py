@@ -130,7 +130,7 @@ def _open_stage(state: State, phase: Phase, course: Course) -> Move:
     if state.best is not None and not state.has_time_for():
         return conclude
     schedule = _schedule(state)
-    state.notes |= {"course": asdict(course), "thrifty": schedule.cheap_rounds < 1}
+    state.notes |= {"course": asdict(course), "thrifty": schedule.thrifty}
     state.board.put_all({f"before.{name}": state.board[name] for name in TRAINED})
     open_stage(state, phase, schedule.stage(state.progress.stage, course.step_size))
     return train

@@ -65,6 +65,11 @@ class Schedule:
         speed = self.link_speed or (SERVER_SPEED if worth_saving else math.inf)
         return affordable_rounds(speed, self.flops / self.shards, traffic)
 
+    @property
+    def thrifty(self) -> bool:
+        """Whether even one round is so dear that a little accuracy is given for fewer bits."""
+        return self.cheap_rounds < 2 / 3
+
     def first_course(self, loss: float, explained: float, step_size: float | None) -> "Course":
         """Where stages are dear and the start explains nearly all, one careful stage is tried."""
         halvings = 2 if explained > 0.9 and self.bar > 0.005 else 0
