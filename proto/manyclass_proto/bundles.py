@@ -15,7 +15,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from xxhash import xxh3_64
 
-from manyclass_core.arrays import Array, blocks
+from manyclass_core.arrays import CACHE_LINE, Array, aligned_empty, blocks
 from manyclass_core.engine.task import Part
 from manyclass_core.errors import InputError, TransferError
 from manyclass_core.tensor_file import DTYPES
@@ -23,7 +23,6 @@ from manyclass_proto import manyclass_pb2 as pb
 
 CHUNK = 1 << 20
 _MAX_AXES = 8
-_ALIGNMENT = 64
 _DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _ROW_ID = np.dtype(np.int32)
 
@@ -78,7 +77,7 @@ class Bundle:
         self._verify()
 
     def _in_memory(self) -> list[Array]:
-        arrays = [np.empty(shape, dtype) for dtype, shape in self._layouts]
+        arrays = [aligned_empty(shape, dtype) for dtype, shape in self._layouts]
         for array in arrays:
             rest = _bytes_of(array)
             for piece in self._pieces(array.nbytes):
@@ -91,7 +90,7 @@ class Bundle:
         with tempfile.TemporaryFile(dir=folder) as file:
             offsets = []
             for layout in self._layouts:
-                file.write(bytes(-file.tell() % _ALIGNMENT))
+                file.write(bytes(-file.tell() % CACHE_LINE))
                 offsets.append(file.tell())
                 file.writelines(self._pieces(_size(layout)))
             file.flush()

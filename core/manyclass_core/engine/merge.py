@@ -36,7 +36,7 @@ def merge(
     shares: Sequence[float] | None = None,
     ceilings: Array | None = None,
 ) -> None:
-    """Add the shards' changes Δ_k to a float32 array of the board.
+    """Add the shards' changes Δ_k to an array of the board, of float32 or bfloat16.
 
     The mean weighs shards by `shares`, equally by default. Agreement moves each row by
     min(1, Σ‖Δ_k‖² / ‖ΣΔ_k‖²) · ΣΔ_k: the mean of shards that agree, the sum of those that bring
@@ -48,8 +48,9 @@ def merge(
         weights /= weights.sum()
     merged, energy = _gather(updates, name, base.shape, weights)
     ceilings = np.ones(len(base)) if ceilings is None or rule != "agreement" else ceilings
-    _move_rows(_matrix(merged), _matrix(base), energy, ceilings, rule == "agreement")
-    board.put(name, merged, changed=energy != 0)
+    _weigh_rows(_matrix(merged), energy, ceilings, rule == "agreement")
+    merged += base
+    board.put(name, merged.astype(base.dtype, copy=False), changed=energy != 0)
 
 
 def change(after: Array, before: Array, rows: Array | None = None, exact: bool = False) -> Part:
@@ -59,6 +60,14 @@ def change(after: Array, before: Array, rows: Array | None = None, exact: bool =
     for block in row_blocks(values):
         values[block] = after[chosen[block]] - before[chosen[block]]
     return Part(values, None if len(chosen) == len(after) else chosen)
+
+
+def some_rows(matrix: Array, rows: Array) -> Part:
+    """In 16 bits."""
+    values = np.empty((len(rows), *matrix.shape[1:]), bfloat16)
+    for block in row_blocks(values):
+        values[block] = matrix.take(rows[block], axis=0)
+    return Part(values, rows.astype(np.int32))
 
 
 def coarse(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]:
@@ -111,9 +120,7 @@ def add_rows(table: Array, rows: Array, values: Array, weights: Array) -> None:
 
 
 @kernel
-def _move_rows(
-    sums: Array, base: Array, energy: Array, ceilings: Array, by_agreement: bool
-) -> None:
+def _weigh_rows(sums: Array, energy: Array, ceilings: Array, by_agreement: bool) -> None:
     for i in range(len(sums)):
         row, squares = sums[i], np.float32(0)
         for j in range(len(row)):
@@ -121,4 +128,4 @@ def _move_rows(
         agreed = by_agreement and ceilings[i] * squares > energy[i]
         share = np.float32(energy[i] / squares if agreed else ceilings[i])
         for j in range(len(row)):
-            row[j] = base[i, j] + (share * row[j] if energy[i] != 0 else np.float32(0))
+            row[j] = share * row[j] if energy[i] != 0 else np.float32(0)

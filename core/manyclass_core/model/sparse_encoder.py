@@ -28,7 +28,7 @@ class SparseEncoder:
 
     featuriser: Featuriser | None  # None for sparse rows
     vocabulary: Vocabulary
-    table: Array  # E: embedded features × width, float32 or bfloat16
+    table: Array  # E: embedded features × width, bfloat16 or float32
     scale: float
     term: SparseTerm | None = None
 
@@ -72,16 +72,16 @@ class SparseEncoder:
             self,
             featuriser=self.featuriser and self.featuriser.knowing(characters),
             vocabulary=vocabulary,
-            table=np.pad(self.table.astype(np.float32), ((0, count), (0, 0))),
+            table=np.pad(self.table.astype(bfloat16), ((0, count), (0, 0))),
             term=None if self.term is None else self.term.for_features(sources),
         )
 
     def compact(self) -> Self:
-        """As it is saved: the table in 16 bits, and no feature that nothing uses."""
+        """As it is saved: with no feature that nothing uses."""
         vocabulary = self.vocabulary
         if self.term is None:
             vocabulary = vocabulary[vocabulary.columns < len(self.table)]
-        return replace(self, vocabulary=vocabulary, table=self.table.astype(bfloat16))
+        return replace(self, vocabulary=vocabulary)
 
     def to_arrays(self) -> Arrays:
         return {

@@ -8,9 +8,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
+from ml_dtypes import bfloat16
 from scipy import sparse
 
-from manyclass_core.arrays import Array, blocks
+from manyclass_core.arrays import Array, aligned_empty, blocks
 from manyclass_core.data.rows import Features
 from manyclass_core.model.sparse_encoder import SparseEncoder, lengths_of, normalised
 from manyclass_core.model.sparse_term import pair_sums
@@ -30,8 +31,8 @@ def random_directions(shape: tuple[int, ...], seed: list[int]) -> Array:
     count, width = shape
     draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)
     signs = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0 - 1
-    directions: Array = (signs / np.sqrt(width)).astype(np.float32)[draws].reshape(count, width)
-    return directions
+    directions: Array = (signs / np.sqrt(width)).astype(np.float32).take(draws, axis=0)
+    return directions.reshape(count, width)
 
 
 def class_codes(weights: Array, seed: int) -> Array:
@@ -48,11 +49,14 @@ def label_matrix(rows: Array, codes: Array, weights: Array, shape: tuple[int, in
     return sparse.csr_array((weights.astype(np.float32), places), shape)
 
 
-def code_sums(matrix: Matrix, labels: Matrix, codes: Array, columns: slice) -> Array:
-    """XᵀY · codes, for these features."""
-    sums = np.zeros((columns.stop - columns.start, codes.shape[1]), np.float32)
-    for block in blocks(matrix.shape[0], 1 << 17):
-        sums += matrix[block, columns].T @ (labels[block] @ codes)
+def code_sums(matrix: Matrix, labels: Matrix, codes: Array, features: int) -> Array:
+    """XᵀY · codes, for so many of the first features."""
+    from manyclass_core.learning.sparse.kernels import spread
+
+    sums = aligned_empty((features, codes.shape[1]), np.float32)
+    sums.fill(0)
+    for block in blocks(matrix.shape[0], 4096):
+        spread(matrix[block], labels[block] @ codes, sums)
     return sums
 
 
@@ -84,10 +88,10 @@ def enrol(
     known, seen = len(encoder.table), int(model.counts.sum()) + len(features)
     encoder = encoder.with_features(usage, characters, seen, least=1)
 
-    matrix, table = encoder.vocabulary.rows_of(found), encoder.table
+    matrix, table = encoder.vocabulary.rows_of(found), encoder.table.astype(np.float32)
     labels = label_matrix(rows, codes, weights / weights.mean(), (len(features), len(model.bias)))
-    sums = code_sums(matrix, labels, class_codes(model.weights, 0), slice(known, len(table)))
-    table[known:] = starting_rows(sums, 0)
+    sums = code_sums(matrix, labels, class_codes(model.weights, 0), len(table))
+    table[known:] = starting_rows(sums[known:], 0)
 
     mass, taught = labels.sum(axis=0), np.unique(codes)
     embedded = matrix[:, : len(table)]
@@ -99,7 +103,7 @@ def enrol(
     bias[taught] = bias_of((model.counts + mass)[taught], model.enrolment["prior"])
     if (term := encoder.term) is not None:
         encoder = replace(encoder, term=term.plus(pair_sums(matrix, labels, term.covered), mass))
-    return encoder.compact(), directions, bias
+    return replace(encoder, table=table.astype(bfloat16)).compact(), directions, bias
 
 
 def _draw_together(table: Array, matrix: Matrix, labels: Matrix, all_rows: Array) -> None:

@@ -23,10 +23,10 @@ def inherit(state: State, schedule: Schedule) -> SparseEncoder:
     """The encoder to build on. The old classes go on the board, to count as rows seen already."""
     board, init = state.board, state.init
     if init is None:
-        text, table = state.notes["kind"] == "text", np.empty((0, schedule.width), np.float32)
+        text, table = state.notes["kind"] == "text", np.empty((0, schedule.width), bfloat16)
         featuriser, vocabulary = Featuriser() if text else None, Vocabulary.empty(text)
         encoder = SparseEncoder(featuriser, vocabulary, table, schedule.calibrated_scale)
-        classes, directions, counts, prior = np.empty(0, np.int32), table, table[:, 0], PRIOR
+        classes, directions, counts, prior = np.empty(0, np.int32), table, np.empty(0, "f"), PRIOR
     else:
         assert isinstance(init.encoder, SparseEncoder)
         names = classes_of(state)

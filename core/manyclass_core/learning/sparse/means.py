@@ -16,7 +16,7 @@ from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, worker_half
-from manyclass_core.learning.sparse.kernels import Csr, aligned_copy, embed
+from manyclass_core.learning.sparse.kernels import embed
 from manyclass_core.learning.sparse.survey import class_mass, matrix_of, row_reads
 from manyclass_core.learning.split import Examples, split
 from manyclass_core.model.sparse_encoder import lengths_of, normalised
@@ -32,11 +32,6 @@ _BLOCK = 1024
 def examples_of(work: Work, side: Side) -> Examples:
     examples: Examples = getattr(split(work), side)
     return examples
-
-
-def csr_of(work: Work) -> Csr:
-    matrix = matrix_of(work)
-    return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int32, copy=False), matrix.data
 
 
 def find_means(state: State, side: Side) -> Rounds[None]:
@@ -74,14 +69,14 @@ def sum_classes(work: Work, side: Side) -> Update:
     examples = examples_of(work, side)
     if not len(examples):
         return {}
-    matrix, table = csr_of(work), aligned_copy(work.arrays["table"])
+    matrix, table = matrix_of(work), work.arrays["table"]
     mass = class_mass(work, examples)
     classes, places = np.flatnonzero(mass).astype(np.int32), np.cumsum(mass > 0) - 1
     sums = np.zeros((len(classes), table.shape[1]), np.float32)
     for block in blocks(len(examples), _BLOCK):
         chosen = examples[block]
         rows, owners = np.unique(chosen.rows, return_inverse=True)
-        vectors, _ = embed(matrix, table, rows)
+        vectors = normalised(embed(matrix[rows], table))
         add_rows(sums, places[chosen.codes], vectors[owners], chosen.weights)
         work.tick(0)
     return {"sums": Part(sums.astype(bfloat16), classes), "mass": Part(mass[classes], classes)}

@@ -7,18 +7,19 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from manyclass_core.arrays import Array
+from manyclass_core.arrays import Array, aligned_empty
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.engine.merge import add_rows, change
+from manyclass_core.engine.merge import add_rows, change, some_rows
 from manyclass_core.engine.task import Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.softmax import Candidates, ClassSampler, softmax_gradient
-from manyclass_core.learning.sparse.kernels import aligned_copy, descend, embed
-from manyclass_core.learning.sparse.means import Side, csr_of, examples_of
+from manyclass_core.learning.sparse.kernels import descend, embed
+from manyclass_core.learning.sparse.means import Side, examples_of
 from manyclass_core.learning.sparse.schedule import PRIOR
+from manyclass_core.learning.sparse.survey import matrix_of
 from manyclass_core.learning.split import Examples
 from manyclass_core.learning.stages import batches, loss_part
-from manyclass_core.model.sparse_encoder import normalised
+from manyclass_core.model.sparse_encoder import lengths_of, normalised
 from manyclass_core.model.sparse_enrolment import bias_of
 
 # The arrays that steps change.
@@ -38,8 +39,10 @@ def take_steps(
     examples, arrays = examples_of(work, side), work.arrays
     if not len(examples):
         return {"loss": loss_part(0, 0)}
-    matrix, pulled = csr_of(work), aligned_copy(arrays["table"])
-    table, accumulators = local = aligned_copy(pulled), arrays["accumulators"].copy()
+    matrix, accumulators = matrix_of(work), arrays["accumulators"].copy()
+    # Steps are too fine for the table's 16 bits, so they add up beside it.
+    moved = aligned_empty(arrays["table"].shape, np.float32)
+    moved.fill(0)
     directions, bias = arrays["directions"], bias_of(arrays["mass"], PRIOR)
     by_row = Ragged.from_lengths(np.arange(len(examples)), np.bincount(examples.rows))
     firsts = examples[by_row.starts[:-1][by_row.lengths > 0]]
@@ -51,9 +54,13 @@ def take_steps(
         chosen, owners = examples[lists.values], lists.owners
         candidates = sampler.candidates(chosen.codes, random)
         weights = directions.take(candidates.classes, axis=0).astype(np.float32)
-        as_summed = embed(matrix, pulled, rows)[0][owners]
+        features = matrix[rows]
+        pulled = embed(features, arrays["table"])
+        vectors = pulled + embed(features, moved)
+        lengths = lengths_of(vectors)[:, None] + 1e-10
+        vectors /= lengths
+        as_summed = normalised(pulled)[owners]
         others = _means_of_others(arrays, chosen, as_summed, weights[candidates.targets])
-        vectors, lengths = embed(matrix, table, rows)
 
         logits, own = (scale * vectors) @ weights.T, (owners, candidates.targets)
         logits[own] = scale * np.vecdot(vectors[owners], others)
@@ -65,13 +72,14 @@ def take_steps(
         add_rows(slopes, owners, others, pulls)
         # Back through the normalisation: only the part across the vector turns it.
         slopes -= np.vecdot(slopes, vectors)[:, None] * vectors
-        slopes /= lengths[:, None]
-        descend(matrix, table, accumulators, rows, slopes, step_size)
+        slopes /= lengths
+        descend(features, slopes, moved, accumulators, step_size)
     touched = np.flatnonzero(accumulators != arrays["accumulators"])
-    changes = {
-        name: change(new, arrays[name], touched) for name, new in zip(TRAINED, local, strict=True)
+    return {
+        "table": some_rows(moved, touched),
+        "accumulators": change(accumulators, arrays["accumulators"], touched),
+        "loss": loss_part(loss, mass),
     }
-    return changes | {"loss": loss_part(loss, mass)}
 
 
 def _means_of_others(

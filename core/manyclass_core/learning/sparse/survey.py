@@ -3,15 +3,14 @@
 from dataclasses import asdict
 
 import numpy as np
-from ml_dtypes import bfloat16
 
 from manyclass_core.arrays import Array, prefixed, under
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Sparse
-from manyclass_core.engine.merge import row_sums
+from manyclass_core.engine.merge import row_sums, some_rows
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Part, Task, Update, values_of, whole
+from manyclass_core.engine.task import Task, Update, values_of, whole
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.split import Examples, split, split_reads
 from manyclass_core.model.sparse_encoder import SparseEncoder, featuriser_in
@@ -92,9 +91,8 @@ def sum_codes(work: Work, start: int, stop: int) -> Update:
     labels = labels_of(work, examples)
     weights = np.zeros((labels.shape[1], old.shape[1]), np.float32)
     weights[work.arrays["old.classes"]] = old
-    sums = code_sums(matrix_of(work), labels, class_codes(weights, work.seed), slice(start, stop))
-    touched = np.flatnonzero(sums.any(axis=1)).astype(np.int32)
-    return {"sums": Part(sums.astype(bfloat16)[touched], touched)}
+    sums = code_sums(matrix_of(work), labels, class_codes(weights, work.seed), stop)[start:]
+    return {"sums": some_rows(sums, np.flatnonzero(np.vecdot(sums, sums)))}
 
 
 def matrix_of(work: Work) -> Matrix:

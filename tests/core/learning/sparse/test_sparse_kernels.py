@@ -1,25 +1,31 @@
 import numpy as np
+import pytest
+from ml_dtypes import bfloat16
 from scipy import sparse
 from scipy.special import log_softmax
 
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.learning.softmax import Candidates
-from manyclass_core.learning.sparse.kernels import aligned_copy, descend, embed
+from manyclass_core.learning.sparse.kernels import descend, embed, spread
 from manyclass_core.learning.sparse.steps import _gradient
 
 RANDOM = np.random.default_rng(0)
 X = sparse.random_array((9, 30), density=0.4, format="csr", dtype=np.float32, rng=RANDOM)
-CSR = X.indptr.astype(np.int64), X.indices, X.data
 # The last ten features have no embedding.
 TABLE, EMBEDDED = RANDOM.normal(size=(20, 13)).astype(np.float32), X.toarray()[:, :20]
 
 
-def test_embedding_gives_unit_vectors_and_their_lengths():
-    rows = np.array([4, 1, 7, 8, 0, 4])
-    vectors, lengths = embed(CSR, aligned_copy(TABLE), rows)
-    expected = EMBEDDED[rows].astype(float) @ TABLE
-    assert np.allclose(lengths, np.linalg.norm(expected, axis=1))
-    assert np.allclose(vectors, expected / lengths[:, None], atol=1e-5)
+@pytest.mark.parametrize("dtype", [np.float32, bfloat16])
+def test_embedding_is_the_product_with_the_table(dtype):
+    table = TABLE.astype(dtype)
+    assert np.allclose(embed(X, table), EMBEDDED @ table.astype(float), atol=1e-5)
+
+
+def test_spreading_adds_the_transposed_product_and_stays_inside_the_table():
+    vectors, space = RANDOM.normal(size=(9, 13)).astype(np.float32), np.ones((30, 13), np.float32)
+    spread(X, vectors, space[:20])
+    assert np.allclose(space[:20], 1 + EMBEDDED.T @ vectors, atol=1e-5)
+    assert (space[20:] == 1).all()
 
 
 def test_the_gradient_of_a_row_with_several_labels_is_the_sum_of_theirs():
@@ -36,7 +42,7 @@ def test_the_gradient_of_a_row_with_several_labels_is_the_sum_of_theirs():
 def test_descent_is_row_wise_adagrad_one_example_at_a_time():
     rows, slopes = np.array([3, 8, 3]), RANDOM.normal(size=(3, 13)).astype(np.float32)
     table, accumulators = TABLE.copy(), np.full(20, 0.1, np.float32)
-    descend(CSR, table, accumulators, rows, slopes, 0.5)
+    descend(X[rows], slopes, table, accumulators, 0.5)
     expected, sums = TABLE.astype(float), np.full(20, 0.1)
     for row, slope in zip(rows, slopes, strict=True):
         gradient = np.outer(EMBEDDED[row], slope)
