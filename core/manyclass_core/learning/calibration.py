@@ -21,6 +21,7 @@ class Knob:
     bands: Sequence[int] = ()
     gain: Array | None = None  # None is 1 for every class
     offset: Array | None = None
+    signed: bool = False  # whether it may turn its bands against the classes
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +50,8 @@ def calibrate(outcome: Outcome, knobs: Sequence[Knob]) -> Calibration:
             gains[:, band] += turn if knob.gain is None else turn * knob.gain
         if knob.offset is not None:
             bias += turn * knob.offset
-    np.maximum(gains, _LEAST_GAIN, out=gains)
+    signed = [band for knob in knobs if knob.signed for band in knob.bands]
+    np.maximum(gains, _LEAST_GAIN, out=gains, where=~np.isin(range(gains.shape[1]), signed))
     turned = replace(contests, dots=contests.dots * gains[classes])
     return Calibration(Outcome(turned, bias), turns, gains)
 

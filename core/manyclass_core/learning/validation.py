@@ -15,7 +15,6 @@ import numpy as np
 
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.data.rows import Features
 from manyclass_core.engine.progress import Score
 from manyclass_core.engine.task import Shape, Update, whole
 from manyclass_core.engine.work import Work
@@ -29,6 +28,8 @@ from manyclass_core.model.shortlist import log_sum_exp, tiled_shortlist
 
 RIVALS = 40
 ABSENT = -1e9  # the log weight of a rival that is the true class over again
+# With this many weights, a first calibration takes only a few of the validation rows.
+WORTH_SCOUTING = 1 << 21
 
 _MOST_EXAMPLES = 1 << 17
 # Above 1, the sample reaches further down than the softmax does, and so survives a cooler one.
@@ -49,35 +50,38 @@ def contest_shapes(bands: int) -> dict[str, Shape]:
 
 def hold_contests(
     work: Work,
-    encode: Callable[[Features], Encoded],
+    encode: Callable[[Array], Encoded],
     weights: Array,
     bias: Array,
     edges: Sequence[int],
     every: int = 1,
     leading: int | None = None,
 ) -> Update:
-    """The worker's side. `edges` bound the bands; an encoder's extra logits are one band more.
-    `bias` serves only to draw the rivals.
+    """The worker's side. `encode` takes the numbers of some validation rows. `edges` bound the
+    bands; an encoder's extra logits are two bands more. `bias` serves only to draw the rivals.
 
     To save time it may take only one example in `every`, or draw the rivals by the `leading`
     coordinates alone.
     """
-    part = split(work)
-    valid = part.valid[:_MOST_EXAMPLES:every]
+    valid = split(work).valid[:_MOST_EXAMPLES:every]
     # The same noise in every round, so that it cancels when two models are compared.
     random = np.random.default_rng([work.seed, work.shard.index])
     found = []
     for block in blocks(len(valid), 512):
-        encoded = encode(part.valid_features[valid.rows[block]])
+        # A row is scored once, however many labels it has.
+        rows, owners, labels = np.unique(valid.rows[block], return_inverse=True, return_counts=True)
+        encoded, truth = encode(rows), valid.codes[block]
         sketch = replace(encoded, vectors=encoded.vectors[:, :leading]), weights[:, :leading], bias
-        classes, log_weights = _entrants(*sketch, valid.codes[block], random)
+        rivals, stands_for = (drawn[owners] for drawn in _rivals(*sketch, random))
+        stands_for[rivals == truth[:, None]] = ABSENT
+        classes, vectors = np.column_stack([truth, rivals]), encoded.vectors[owners]
         dots = np.empty((*classes.shape, len(edges) - 1), np.float32)
-        _band_dots(encoded.vectors, weights, classes, np.array(edges), dots)
+        _band_dots(vectors, weights, classes, np.array(edges), dots)
         if encoded.extra_logits is not None:
-            owners = np.arange(len(classes)).repeat(classes.shape[1])
-            extra = encoded.extra_logits[owners, classes.ravel()].astype(np.float32)
-            dots = np.dstack([dots, extra.reshape(classes.shape)])
-        found.append((classes, log_weights, dots, np.linalg.norm(encoded.vectors, axis=1)))
+            lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
+            dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, 2)])
+        log_weights = np.pad(stands_for, ((0, 0), (1, 0)))
+        found.append((classes, log_weights, dots, np.linalg.norm(vectors, axis=1)))
         work.tick(0)
     if not found:
         return {}
@@ -86,19 +90,17 @@ def hold_contests(
     return whole(arrays | {"rows": valid.rows, "weights": valid.weights})
 
 
-def _entrants(
-    encoded: Encoded, weights: Array, bias: Array, truth: Array, random: np.random.Generator
+def _rivals(
+    encoded: Encoded, weights: Array, bias: Array, random: np.random.Generator
 ) -> tuple[Array, Array]:
+    """Each row's, and the log of how many classes each stands for."""
     if len(weights) <= RIVALS:
-        rivals = np.tile(np.arange(len(weights), dtype=np.int32), (len(truth), 1))
-        stands_for = np.zeros(rivals.shape, np.float32)
-    else:
-        noise = _REACH * random.standard_exponential(len(weights), np.float32)
-        listed = tiled_shortlist(encoded, weights, bias + noise, RIVALS + 1)
-        rivals, bar = listed.positions[:, :-1], listed.logits[:, -1:]
-        stands_for = np.maximum(bar - (listed.logits[:, :-1] - noise[rivals]), 0) / _REACH
-    stands_for[rivals == truth[:, None]] = ABSENT
-    return np.column_stack([truth, rivals]), np.pad(stands_for, ((0, 0), (1, 0)))
+        rivals = np.tile(np.arange(len(weights), dtype=np.int32), (len(encoded.vectors), 1))
+        return rivals, np.zeros(rivals.shape, np.float32)
+    noise = _REACH * random.standard_exponential(len(weights), np.float32)
+    listed = tiled_shortlist(encoded, weights, bias + noise, RIVALS + 1)
+    rivals, bar = listed.positions[:, :-1], listed.logits[:, -1:]
+    return rivals, np.maximum(bar - (listed.logits[:, :-1] - noise[rivals]), 0) / _REACH
 
 
 @kernel

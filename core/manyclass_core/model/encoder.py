@@ -2,16 +2,19 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Protocol, Self
+from typing import TYPE_CHECKING, ClassVar, Protocol, Self
 
 from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.rows import Features, Kind
+
+if TYPE_CHECKING:
+    from manyclass_core.model.sparse_term import TermLogits
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
     vectors: Array  # rows × encoded width, float32
-    extra_logits: Any = None  # a SciPy CSR array of rows × classes, or None
+    extra_logits: "TermLogits | None" = None
 
 
 class Encoder(Protocol):

@@ -122,7 +122,7 @@ def _logits_of(truth: Ragged, encoded: Encoded, model: "Model") -> Array:
     rows, classes = truth.owners, truth.values
     logits = np.vecdot(encoded.vectors[rows], model.weights[classes]) + model.bias[classes]
     if encoded.extra_logits is not None and len(rows):
-        logits += encoded.extra_logits[rows, classes]
+        logits += encoded.extra_logits.at(truth).sum(axis=1)
     return np.where(classes == UNKNOWN, -np.inf, logits)
 
 

@@ -73,14 +73,13 @@ def _tiles(encoded: Encoded, weights: Array, size: int) -> Iterator[tuple[slice,
     """The logits less the bias, `size` classes at a time, in one reused buffer."""
     rows = len(encoded.vectors)
     buffer = np.empty(rows * min(size, len(weights)), np.float32)
-    extra = None if encoded.extra_logits is None else encoded.extra_logits.tocsc()
+    add_extra = encoded.extra_logits and encoded.extra_logits.adder()
     for tile in blocks(len(weights), size):
         classes = tile.stop - tile.start
         logits = buffer[: rows * classes].reshape(rows, classes)
         np.matmul(encoded.vectors, weights[tile].T, out=logits)
-        if extra is not None:
-            entries = extra[:, tile].tocoo()
-            np.add.at(buffer, entries.row.astype(np.intp) * classes + entries.col, entries.data)
+        if add_extra:
+            add_extra(tile, logits)
         yield tile, logits
 
 

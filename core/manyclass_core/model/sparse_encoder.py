@@ -6,15 +6,14 @@ from typing import ClassVar, Self
 
 import numpy as np
 from ml_dtypes import bfloat16
-from scipy import sparse
 
 from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.featuriser import Featuriser
-from manyclass_core.model.sparse_term import SparseTerm
-from manyclass_core.model.vocabulary import Usage, Vocabulary, tallies
+from manyclass_core.model.sparse_term import SparseTerm, TermLogits
+from manyclass_core.model.vocabulary import Matrix, Usage, Vocabulary, tallies
 
 # Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
 _FEW, _MOST = 1 << 12, 1 << 20
@@ -37,16 +36,19 @@ class SparseEncoder:
         return "sparse" if self.featuriser is None else "text"
 
     def encode(self, features: Features) -> Encoded:
-        vectors, extras = [], []
-        for tally in tallies(features, self.featuriser):
-            matrix, columns = self.vocabulary.weigh(tally)
+        blocks = [self.vocabulary.weigh(tally) for tally in tallies(features, self.featuriser)]
+        sums = []
+        for matrix, columns in blocks:
             embedded = columns < len(self.table)
             rows = np.zeros((len(columns), self.table.shape[1]), np.float32)
             rows[embedded] = self.table[columns[embedded]]
-            vectors.append(normalised(matrix @ rows) * self.scale)
-            if self.term is not None:
-                extras.append(self.term.logits(matrix, columns))
-        return Encoded(np.concatenate(vectors), sparse.vstack(extras, "csr") if extras else None)
+            sums.append(matrix @ rows)
+        return self.encoded(self.vocabulary.stacked(blocks), np.concatenate(sums))
+
+    def encoded(self, matrix: Matrix, sums: Array) -> Encoded:
+        """From X and XE."""
+        extra = None if self.term is None else TermLogits(self.term, matrix)
+        return Encoded(normalised(sums) * self.scale, extra)
 
     def for_classes(self, sources: Array) -> Self:
         return self if self.term is None else replace(self, term=self.term.for_classes(sources))

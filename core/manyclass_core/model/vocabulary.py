@@ -186,12 +186,17 @@ class Vocabulary:
 
     def rows_of(self, blocks: Iterable[Tally]) -> Matrix:
         """X: the rows over all the columns, CSR."""
+        return self.stacked(map(self.weigh, blocks))
+
+    def stacked(self, blocks: Iterable[tuple[Matrix, Array]]) -> Matrix:
+        """X, from what `weigh` made of each block."""
 
         def widened(matrix: Matrix, columns: Array) -> Matrix:
             entries = matrix.data, columns[matrix.indices], matrix.indptr
             return sparse.csr_array(entries, (matrix.shape[0], len(self)))
 
-        return sparse.vstack([widened(*self.weigh(tally)) for tally in blocks], "csr")
+        parts = [widened(*block) for block in blocks]
+        return parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
 
     def find(self, keys: Array) -> tuple[Array, Array]:
         """Which of these keys are known, and where they stand in `self.keys`."""

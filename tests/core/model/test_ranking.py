@@ -13,6 +13,7 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.errors import InputError
 from manyclass_core.model import ranking, shortlist
 from manyclass_core.model.encoder import Encoded
+from manyclass_core.model.sparse_term import SparseTerm, TermLogits
 
 
 @pytest.fixture(params=["plain", "tiled"])
@@ -51,16 +52,26 @@ def test_ties_go_to_the_earlier_class(either_path, random_model):
 
 
 def test_an_encoders_sparse_term_counts(either_path, random_model):
-    extra = 20 * sparse.random_array((40, 90), density=0.05, format="csr", dtype="f4", rng=0)
+    rows = sparse.random_array((40, 30), density=0.2, format="csr", dtype="f4", rng=0)
+    sums = sparse.random_array((30, 90), density=0.2, format="csr", dtype="f4", rng=1)
+    sums.data -= 0.2
+    sizes = np.arange(90, dtype="f4")
+    term = SparseTerm.empty(np.full(30, True), sizes).plus(sums, sizes)
+    term = replace(term, weight=20, evidence_weight=-3)
+    dense, sizes = sums.toarray(), sizes + 3
+    match = rows @ (dense / np.sqrt(abs(dense).sum(axis=1, keepdims=True) + 0.5)) / sizes**0.75
+    evidence = rows @ (np.sign(dense) * np.log1p(10 * abs(dense) * sizes.mean() / sizes))
+    extra = 20 * match / (abs(match) + 0.02) - 3 * evidence
 
     @dataclass
     class ByRowNumber:
         def encode(self, features):
-            return Encoded(features.astype(np.float32), extra[features[:, 0].astype(int)])
+            own = TermLogits(term, rows[features[:, 0].astype(int)])
+            return Encoded(features.astype(np.float32), own)
 
     model, X = replace(random_model(classes=90), encoder=ByRowNumber()), rows_of(40)
     X[:, 0] = np.arange(40)
-    logits = X @ model.weights.T + model.bias + extra.toarray()
+    logits = X @ model.weights.T + model.bias + extra
     truth = extra.argmax(axis=1)
     found = model.rank(X, 3, Ragged(truth, np.arange(41)))
     assert (found.positions == np.argsort(-logits)[:, :3]).all()

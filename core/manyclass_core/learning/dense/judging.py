@@ -15,9 +15,10 @@ from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of, may_calibrate
 from manyclass_core.learning.dense.basis import TRUSTED_ROWS
 from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
-from manyclass_core.learning.split import split_reads
+from manyclass_core.learning.split import split, split_reads
 from manyclass_core.learning.validation import (
     RIVALS,
+    WORTH_SCOUTING,
     Contests,
     Outcome,
     contest_shapes,
@@ -31,8 +32,6 @@ ENCODER = ("centre", "basis")
 
 # The width and bias of a narrower model, by which rivals are drawn more cheaply.
 Sketch = tuple[int, Array]
-
-_WORTH_SCOUTING = 1 << 21
 
 
 def encoder_of(centre: Array, basis: Array, width: int) -> DenseEncoder:
@@ -56,7 +55,7 @@ def model_of(state: State, **enrolment: Any) -> Model:
 
 def scout(state: State, edges: Sequence[int]) -> Rounds[Outcome | None]:
     """Validate on a few rows, if validating on all would take a while. Otherwise None."""
-    if state.board["weights"].size < _WORTH_SCOUTING:
+    if state.board["weights"].size < WORTH_SCOUTING:
         return None
     return (yield from validate(state, edges, every=8))
 
@@ -89,7 +88,10 @@ def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
     arrays = work.arrays
     encoder = encoder_of(arrays["centre"], arrays["basis"], edges[-1])
     weights, bias = pulled_weights(work), arrays["sketch.bias"]
-    return hold_contests(work, encoder.encode, weights, bias, edges, every, leading)
+    features = split(work).valid_features
+    return hold_contests(
+        work, lambda rows: encoder.encode(features[rows]), weights, bias, edges, every, leading
+    )
 
 
 def trained_knobs(state: State, bands: int) -> list[Knob]:

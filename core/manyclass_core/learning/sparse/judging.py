@@ -12,7 +12,9 @@ from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of, may_calibrate
+from manyclass_core.learning.sparse.kernels import embed
 from manyclass_core.learning.sparse.survey import row_reads
+from manyclass_core.learning.split import split, split_reads
 from manyclass_core.learning.validation import (
     RIVALS,
     Contests,
@@ -20,13 +22,16 @@ from manyclass_core.learning.validation import (
     contest_shapes,
     hold_contests,
 )
+from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.model import Model
 from manyclass_core.model.sparse_encoder import SparseEncoder
 from manyclass_core.model.sparse_enrolment import bias_of
 from manyclass_core.model.sparse_term import SparseTerm
+from manyclass_core.model.vocabulary import Matrix, tallies
 
 # By what factor calibration may change the true classes' logits before the contests are held again.
 _MOST_GAIN = 1.5
+_OF_BANDS = ("scale", "term.weight", "term.evidence_weight")
 
 
 def term_names(arrays: Mapping[str, Array]) -> list[str]:
@@ -57,25 +62,25 @@ def model_of(state: State) -> Model:
     )
 
 
-def validate(state: State) -> Rounds[Outcome | None]:
+def validate(state: State, every: int = 1) -> Rounds[Outcome | None]:
     """Score the model, after fitting its scale, its prior and the weight of its sparse term."""
     board = state.board
     terms = term_names(board)
     task = Task(
         name_of(contest),
         reads=(*row_reads(state), *terms, "table", "scale", "directions", "mass", "prior"),
-        may_return=contest_shapes(2),
+        may_return=contest_shapes(len(_OF_BANDS)),
+        arguments={"every": every},
     )
-    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(0.7, [0]), Knob(0.4, [1])]
     for _ in range(3):
         if (contests := Contests.gather((yield task))) is None:
             return None
         outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
         if not may_calibrate(state):
             return outcome
-        fitted = calibrate(outcome, knobs if terms else knobs[:2])
+        fitted = calibrate(outcome, _knobs(board))
         board.put("prior", board["prior"] + fitted.turns[0])
-        for name, gain in zip(("scale", "term.weight"), fitted.gains[0], strict=False):
+        for name, gain in zip(_OF_BANDS, fitted.gains[0], strict=False):
             board.put(name, board[name] * gain)
         # Rivals are drawn for one softmax, and misjudge one that is much softer or sharper.
         bands = np.abs(contests.dots[:, 0].mean(axis=0))
@@ -87,9 +92,25 @@ def validate(state: State) -> Rounds[Outcome | None]:
     return Outcome(replace(turned, lengths=turned.lengths * fitted.gains[0, 0]), bias)
 
 
+def _knobs(board: Mapping[str, Array]) -> list[Knob]:
+    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(0.7, [0])]
+    if (weight := board.get("term.evidence_weight")) is None:
+        return knobs
+    # Among many classes, the match tends to overrate what the evidence counts too.
+    return [*knobs, Knob(0.4, [1]), Knob(0.3 / max(abs(weight[0]), 1e-3), [2], signed=True)]
+
+
 @worker_half
-def contest(work: Work) -> Update:
+def contest(work: Work, every: int) -> Update:
     arrays = work.arrays
     encoder, weights = SparseEncoder.from_arrays(arrays), arrays["directions"].astype(np.float32)
     bias = bias_of(arrays["mass"], arrays["prior"][0])
-    return hold_contests(work, encoder.encode, weights, bias, [0, weights.shape[1]])
+
+    def build() -> Matrix:
+        return encoder.vocabulary.rows_of(tallies(split(work).valid_features, encoder.featuriser))
+
+    def encode(rows: Array) -> Encoded:
+        matrix = work.derive("valid", ("vocabulary.keys", *split_reads(arrays)), build)[rows]
+        return encoder.encoded(matrix, embed(matrix, encoder.table))
+
+    return hold_contests(work, encode, weights, bias, [0, weights.shape[1]], every)

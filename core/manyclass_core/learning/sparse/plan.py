@@ -26,6 +26,7 @@ from manyclass_core.learning.sparse.steps import TRAINED, take_steps
 from manyclass_core.learning.sparse.survey import find_features, row_reads, start_table
 from manyclass_core.learning.split import SCARCE
 from manyclass_core.learning.stages import open_stage, take_round
+from manyclass_core.learning.validation import WORTH_SCOUTING
 from manyclass_core.model.sparse_encoder import term_in
 
 # All that a validation's verdict is about.
@@ -62,6 +63,8 @@ def start(state: State) -> Next:
     yield from find_means(state, "train")
     if state.init is None:
         state.board.put("scale", guesses["scale"] * _UNTRAINED)
+        if state.board["directions"].size >= WORTH_SCOUTING:
+            yield from validate(state, every=8)
     yield from _judge(state, CLOSED_FORM)
     # The closed form's calibration says nothing about a trained encoder's.
     state.board.put_all(guesses)

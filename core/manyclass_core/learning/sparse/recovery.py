@@ -17,7 +17,6 @@ from manyclass_core.model.vocabulary import Vocabulary
 _MOST_ENTRIES = 1 << 22
 # More classes than this to a feature would slow every prediction.
 _MOST_CLASSES = 1024
-_WEIGHT = 5.0
 
 
 def new_term(state: State) -> SparseTerm:
@@ -30,7 +29,7 @@ def new_term(state: State) -> SparseTerm:
     order = np.argsort(rows, kind="stable")
     covered = entries <= _MOST_CLASSES
     covered[order[np.cumsum(entries[order]) > max(_MOST_ENTRIES, board["table"].size / 4)]] = False
-    return SparseTerm.empty(covered, progress.classes, _WEIGHT)
+    return SparseTerm.empty(covered, board["counts"])
 
 
 def fill_term(state: State, term: SparseTerm, side: Side) -> Rounds[SparseTerm]:
