@@ -1,5 +1,6 @@
 """The commands that train."""
 
+import math
 import os
 import sys
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from manyclass.cli.method_options import with_settings
 from manyclass.cli.outputs import check_output
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
-from manyclass_core.process import importing, thread_environment, threads_each
+from manyclass_core.process import importing, thread_environment, threads_each, usable_cpus
 from manyclass_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -26,8 +27,8 @@ if TYPE_CHECKING:
 
 commands = typer.Typer()
 
-# Below this many bytes, a second worker takes longer to start than it saves.
-_SMALL = 4 << 20
+# Below so many bytes of data, more workers than these cost more than they save.
+_FEW_WORKERS = {256 << 10: 1, 4 << 20: 2}
 _INTERRUPTED = 130
 
 Workers = Annotated[
@@ -95,8 +96,8 @@ def train(
     _check_report(report, inputs, init, out)
     if reject is not None and not 0 <= reject < 1:
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
-    if workers is None and not remote.server and (shards == 1 or _is_small(data)):
-        workers = 1
+    if workers is None and not remote.server:
+        workers = 1 if shards == 1 else _workers_for(data)
     with _client(remote, workers, threads) as client:
         from manyclass.sources import WorkerFiles
 
@@ -218,8 +219,10 @@ def _check_report(report: Path | None, inputs: Sequence[Path], *models: Path | N
         raise InputError(f"--report {report} would overwrite a model")
 
 
-def _is_small(paths: Sequence[Path]) -> bool:
-    return all(map(Path.is_file, paths)) and sum(path.stat().st_size for path in paths) < _SMALL
+def _workers_for(paths: Sequence[Path]) -> int | None:
+    size = sum(path.stat().st_size if path.is_file() else math.inf for path in paths)
+    fewer = (min(count, usable_cpus()) for most, count in _FEW_WORKERS.items() if size < most)
+    return next(fewer, None)
 
 
 def _set_reject_rate(path: Path, rate: float) -> None:

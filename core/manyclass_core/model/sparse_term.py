@@ -114,7 +114,7 @@ class SparseTerm:
         # SciPy's products trust the indices, and would write wherever a damaged file points.
         sums.check_format()
         numbers = {name: float(arrays[name][0]) for name in _NUMBERS if name in arrays}
-        return cls(sums, arrays["covered"], *masses, **numbers)
+        return cls(sums, arrays["covered"], masses[0], masses[1], **numbers)
 
 
 @dataclass(frozen=True, eq=False)
