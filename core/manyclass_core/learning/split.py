@@ -67,7 +67,8 @@ def split_rule(
 
     The rule is a threshold, whether every row trains, and one in how many of those validate too.
     """
-    wanted = int(np.clip(2**28 // len(counts), 1000, 4000))
+    # Validating takes rows × classes logits, each time.
+    wanted = int(np.clip(2**24 // len(counts), 1000, 4000))
     crowds = hashes[:0]
     if given:
         rule = [int(2**32 * min(1, 2 * wanted / given)), True, 0]

@@ -24,7 +24,7 @@ from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.model import Model
 from manyclass_core.model.ranking import Ranking
-from manyclass_core.model.shortlist import log_sum_exp, tiled_shortlist
+from manyclass_core.model.shortlist import Weights, log_sum_exp, tiled_shortlist
 
 RIVALS = 40
 ABSENT = -1e9  # the log weight of a rival that is the true class over again
@@ -51,7 +51,7 @@ def contest_shapes(bands: int) -> dict[str, Shape]:
 def hold_contests(
     work: Work,
     encode: Callable[[Array], Encoded],
-    weights: Array,
+    weights: Weights,
     bias: Array,
     edges: Sequence[int],
     every: int = 1,
@@ -71,12 +71,13 @@ def hold_contests(
         # A row is scored once, however many labels it has.
         rows, owners, labels = np.unique(valid.rows[block], return_inverse=True, return_counts=True)
         encoded, truth = encode(rows), valid.codes[block]
-        sketch = replace(encoded, vectors=encoded.vectors[:, :leading]), weights[:, :leading], bias
+        sketch = replace(encoded, vectors=encoded.vectors[:, :leading]), weights, bias
         rivals, stands_for = (drawn[owners] for drawn in _rivals(*sketch, random))
         stands_for[rivals == truth[:, None]] = ABSENT
         classes, vectors = np.column_stack([truth, rivals]), encoded.vectors[owners]
         dots = np.empty((*classes.shape, len(edges) - 1), np.float32)
-        _band_dots(vectors, weights, classes, np.array(edges), dots)
+        present, places = np.unique(classes, return_inverse=True)
+        _band_dots(vectors, weights[present], places, np.array(edges), dots)
         if encoded.extra_logits is not None:
             lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
             dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, 2)])
@@ -91,13 +92,13 @@ def hold_contests(
 
 
 def _rivals(
-    encoded: Encoded, weights: Array, bias: Array, random: np.random.Generator
+    encoded: Encoded, weights: Weights, bias: Array, random: np.random.Generator
 ) -> tuple[Array, Array]:
     """Each row's, and the log of how many classes each stands for."""
-    if len(weights) <= RIVALS:
-        rivals = np.tile(np.arange(len(weights), dtype=np.int32), (len(encoded.vectors), 1))
+    if len(bias) <= RIVALS:
+        rivals = np.tile(np.arange(len(bias), dtype=np.int32), (len(encoded.vectors), 1))
         return rivals, np.zeros(rivals.shape, np.float32)
-    noise = _REACH * random.standard_exponential(len(weights), np.float32)
+    noise = _REACH * random.standard_exponential(len(bias), np.float32)
     listed = tiled_shortlist(encoded, weights, bias + noise, RIVALS + 1)
     rivals, bar = listed.positions[:, :-1], listed.logits[:, -1:]
     return rivals, np.maximum(bar - (listed.logits[:, :-1] - noise[rivals]), 0) / _REACH

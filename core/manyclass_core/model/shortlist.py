@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -12,6 +13,12 @@ BLOCK_ROWS = 1024
 TILE_LOGITS = 1 << 19
 # A job of this many logits is done in plain NumPy long before Numba would have started.
 FEW_LOGITS = 1 << 22
+
+
+class Weights(Protocol):
+    """A float32 matrix, or what makes its rows as they are asked for."""
+
+    def __getitem__(self, classes: slice | Array, /) -> Array: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +44,7 @@ def log_sum_exp(logits: Array) -> Array:
 
 
 def all_logits(encoded: Encoded, weights: Array, bias: Array) -> Array:
-    _, logits = next(_tiles(encoded, weights, len(weights)))
+    _, logits = next(_tiles(encoded, weights, len(bias), len(bias)))
     logits += bias
     return logits
 
@@ -54,7 +61,7 @@ def plain_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Sh
     return _in_order(positions.astype(np.int32), best, log_sum_exp(logits))
 
 
-def tiled_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Shortlist:
+def tiled_shortlist(encoded: Encoded, weights: Weights, bias: Array, k: int) -> Shortlist:
     """For at most BLOCK_ROWS rows, against any number of classes."""
     from manyclass_core.model.sifting import sift
 
@@ -62,22 +69,27 @@ def tiled_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Sh
     positions = np.zeros((rows, k), np.int32)
     best = np.full((rows, k), -np.inf, np.float32)
     rest = np.zeros(rows)
-    for tile, logits in _tiles(encoded, weights, TILE_LOGITS // rows):
+    for tile, logits in _tiles(encoded, weights, len(bias), TILE_LOGITS // rows):
         # A copy of the bias, since Numba compiles anew for a read-only array.
         sift(logits, bias[tile].astype(np.float32), tile.start, positions, best, rest)
     with np.errstate(divide="ignore"):
         return _in_order(positions, best, np.log(rest) + best[:, 0])
 
 
-def _tiles(encoded: Encoded, weights: Array, size: int) -> Iterator[tuple[slice, Array]]:
-    """The logits less the bias, `size` classes at a time, in one reused buffer."""
-    rows = len(encoded.vectors)
-    buffer = np.empty(rows * min(size, len(weights)), np.float32)
+def _tiles(
+    encoded: Encoded, weights: Weights, count: int, size: int
+) -> Iterator[tuple[slice, Array]]:
+    """The logits less the bias, `size` classes at a time, in one reused buffer.
+
+    Vectors that are narrower than the weights meet their leading columns.
+    """
+    rows, width = encoded.vectors.shape
+    buffer = np.empty(rows * min(size, count), np.float32)
     add_extra = encoded.extra_logits and encoded.extra_logits.adder()
-    for tile in blocks(len(weights), size):
+    for tile in blocks(count, size):
         classes = tile.stop - tile.start
         logits = buffer[: rows * classes].reshape(rows, classes)
-        np.matmul(encoded.vectors, weights[tile].T, out=logits)
+        np.matmul(encoded.vectors, weights[tile][:, :width].T, out=logits)
         if add_extra:
             add_extra(tile, logits)
         yield tile, logits

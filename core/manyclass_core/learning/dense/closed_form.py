@@ -8,28 +8,34 @@ import numpy as np
 from manyclass_core.arrays import Array, blocks
 from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.learning.calibration import Knob, calibrate
-from manyclass_core.learning.dense.basis import Basis
+from manyclass_core.learning.dense.basis import TRUSTED_ROWS, Basis
 from manyclass_core.learning.dense.discriminant import Discriminant
 from manyclass_core.learning.dense.judging import (
     explained_share,
+    has_few_rows,
     scout,
     sketch_of,
     uneven,
     validate,
     was_far_off,
 )
+from manyclass_core.learning.dense.steps import training_loss
 from manyclass_core.learning.dense.survey import ClassSums
 from manyclass_core.learning.validation import Outcome
+from manyclass_core.model.dense_enrolment import Enroller
 from manyclass_core.model.model import Model
 
 # Gaussian classes would have 1. Real ones have heavier tails, and take from 0.03 to 0.3.
 _FIRST_SCALE = 0.2
+_TRUST = 40
 _BAND_EDGES = (16, 64, 128, 256)
 
 
 def put_closed_form(state: State, classes: ClassSums, basis: Basis) -> None:
     """The class sums are overwritten: at a million classes they are the largest array there is."""
     rule = Discriminant(_FIRST_SCALE * basis.precisions, basis.shrinkage, prior=1.0)
+    held = classes[state.board["held.classes"]].through(basis.matrix)
+    state.board.put("held.means", (held.sums / held.mass[:, None]).astype(np.float32))
     weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])
     for block in blocks(len(weights), 2048):
         means = (classes.sums[block] / classes.mass[block, None]) @ basis.matrix
@@ -42,6 +48,7 @@ def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Ou
     """Fit the scale of each band of coordinates, and the prior's weight.
 
     Returns the outcome of the whole model and of its projected part, or none without validation.
+    Notes whether it knows its training rows `by_heart`, which leaves steps no errors to learn from.
     """
     classes, width = state.board["weights"].shape
     inner = {edge for edge in _BAND_EDGES if edge < min(width, classes)}
@@ -53,6 +60,8 @@ def calibrate_closed_form(state: State, projected_width: int) -> Rounds[tuple[Ou
     for _ in range(2):
         if (first := (yield from validate(state, edges, sketch=sketch))) is None:
             return ()
+        if has_few_rows(state):
+            state.notes["by_heart"] = (yield from training_loss(state)) < first.loss / 4
         outcome, biases = _rescale(state, first, edges, finely=True)
         if not was_far_off(first, outcome):
             break
@@ -66,27 +75,38 @@ def put_first_iterate(state: State, projected: Outcome, width: int) -> float:
 
     A class's mean holds its own rows, so the closed form looks better on them than it is and
     steps fail to correct it. The less of the labels it explains, the less of it is kept.
+
+    `trust` shortens a small class's first steps, or one stray row would outweigh its whole mean.
     """
     board, contests = state.board, projected.contests
     prior = np.log(board["train.mass"] / board["train.mass"].sum())
     share = explained_share(state, projected) if state.settings.closed_form else 0
     bias = share * projected.bias + (1 - share) * prior
     weights = share * board["weights"][:, :width]
-    board.put_all({"weights": weights, "bias": bias, "accumulators": np.ones_like(bias)})
+    smallness = TRUSTED_ROWS / (TRUSTED_ROWS + board["train.counts"])
+    trust = np.float32(_TRUST * share**2 * projected.loss) * smallness
+    board.put_all({"weights": weights, "bias": bias, "accumulators": 1 + trust, "trust": trust})
     return Outcome(replace(contests, dots=share * contests.dots), bias).loss
 
 
 def with_held_out_rows(state: State, model: Model) -> Model:
-    """A closed-form model whose class means take in the rows that were held out."""
-    board = state.board
+    """The model as its class means take in the rows that were held out.
+
+    A trained one moves as the closed form would, stretched as training has stretched that.
+    """
+    board, width = state.board, model.weights.shape[1]
     held, weights, bias = board["held.classes"], model.weights.copy(), model.bias.copy()
     more = ClassSums(board["held.sums"], *board["held.tallies"].T)
-    more = more.through(board["basis"] / board["scale"][:, None])
+    more = more.through(board["basis"][:, :width] / board["scale"][:, None])
     counts = board["counts"][held] - more.counts
     # Beyond this run's training rows, a class may have those of the model that it continues.
     mass = board["train.mass"][held] + (counts - board["train.counts"][held])
-    rule = Discriminant.from_json(model.enrolment)
-    weights[held], bias[held] = rule.absorb(weights[held], mass, counts, more)
+    rule, closed = Enroller.of(model).rule, weights[held]
+    if model.enrolment["trained"]:
+        closed = rule.weights(board["held.means"][:, :width], counts)
+    grown, grown_bias = rule.absorb(closed, mass, counts, more)
+    weights[held] += grown - closed
+    bias[held] += grown_bias - rule.bias(closed, mass)
     return replace(model, weights=weights, bias=bias)
 
 

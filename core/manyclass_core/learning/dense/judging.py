@@ -14,7 +14,7 @@ from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.calibration import Knob, calibrate
 from manyclass_core.learning.census import classes_of, may_calibrate
 from manyclass_core.learning.dense.basis import TRUSTED_ROWS
-from manyclass_core.learning.dense.transfer import pulled_weights, weight_reads
+from manyclass_core.learning.dense.transfer import PulledWeights, weight_reads
 from manyclass_core.learning.split import split, split_reads
 from manyclass_core.learning.validation import (
     RIVALS,
@@ -25,6 +25,7 @@ from manyclass_core.learning.validation import (
     hold_contests,
 )
 from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.model import Model
 
 # What a task must read for its worker half to call `encoder_of`.
@@ -86,12 +87,17 @@ def validate(
 @worker_half
 def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
     arrays = work.arrays
-    encoder = encoder_of(arrays["centre"], arrays["basis"], edges[-1])
-    weights, bias = pulled_weights(work), arrays["sketch.bias"]
-    features = split(work).valid_features
-    return hold_contests(
-        work, lambda rows: encoder.encode(features[rows]), weights, bias, edges, every, leading
-    )
+    weights, bias = PulledWeights(work), arrays["sketch.bias"]
+
+    def build() -> Array:
+        encoder = DenseEncoder(arrays["centre"], arrays["basis"])
+        return encoder.encode(split(work).valid_features).vectors
+
+    def encode(rows: Array) -> Encoded:
+        vectors = work.derive("valid", (*ENCODER, *split_reads(arrays)), build)
+        return Encoded(vectors[rows, : edges[-1]])
+
+    return hold_contests(work, encode, weights, bias, edges, every, leading)
 
 
 def trained_knobs(state: State, bands: int) -> list[Knob]:

@@ -57,6 +57,8 @@ from manyclass_core.learning.stages import open_stage, take_round
 from manyclass_core.learning.validation import Outcome
 
 CONTINUED = "continued model"
+# A model is near the closed form while this share of that one's loss is left.
+_NEAR = 0.8
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
 
 
@@ -107,9 +109,12 @@ def start(state: State) -> Next:
     if state.settings.closed_form:
         reach(state, CLOSED_FORM, model_of(state), whole)
         state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
-    loss = put_first_iterate(state, projected, kept)
     explained = explained_share(state, whole) if state.settings.closed_form else 0
-    course = _schedule(state).first_course(loss, explained, state.settings.step_size)
+    schedule = _schedule(state, kept)
+    if state.notes.get("by_heart") and schedule.unpromising(explained):
+        return conclude
+    loss = put_first_iterate(state, projected, kept)
+    course = schedule.first_course(loss, explained, state.settings.step_size)
     return _open_stage(state, "projected", course)
 
 
@@ -140,8 +145,6 @@ def _open_stage(state: State, phase: Phase, course: Course) -> Move:
 def train(state: State) -> Next:
     ended = yield from _take_round(state)
     state.progress.fraction += (0.9 - state.progress.fraction) / 12
-    if _nothing_to_learn(state):
-        return conclude
     return judge if ended else train
 
 
@@ -154,6 +157,9 @@ def judge(state: State) -> Next:
     before = Course(**state.notes["course"])
     if not outcome.loss < before.loss:
         board.put_all({name: board[f"before.{name}"] for name in TRAINED})
+    if "trust" in board and not _near_closed_form(state):
+        board.put("accumulators", board["accumulators"] - board["trust"])
+        board.drop("trust")
     course = before.after(outcome.loss, _pays(state, outcome), _schedule(state))
     if not course.over or not state.has_time_for():
         return _open_stage(state, phase, course)
@@ -192,12 +198,14 @@ def conclude(state: State) -> Next:
     assert best is not None
     board.drop(*TRAINED[:2], *(f"before.{name}" for name in TRAINED))
     held_out = board["held.tallies"][:, 1].sum()
-    if not best.enrolment["trained"]:
-        state.best = with_held_out_rows(state, best)
-    elif held_out >= SCARCE * state.progress.rows and state.has_time_for():
+    trained, scarce = best.enrolment["trained"], held_out >= SCARCE * state.progress.rows
+    if by_means := not trained or _near_closed_form(state):
+        state.best = best = with_held_out_rows(state, best)
+    # Steps would undo more of that than they add, where a class has few rows.
+    if trained and scarce and not (by_means and has_few_rows(state)) and state.has_time_for():
         board.put_all({"weights": best.weights, "bias": best.bias})
         schedule = _schedule(state)
-        stage = schedule.stage(state.progress.stage, schedule.step_size / 2)
+        stage = schedule.stage(state.progress.stage, schedule.step_size / 3)
         open_stage(state, "finish", replace(stage, rounds=1, passes=round(max(stage.passes, 1))))
         state.notes["passes"] = float(np.ceil(state.notes["passes"]))
         yield from _take_round(state, everything=True)
@@ -213,11 +221,11 @@ def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
     reach(state, name, model, outcome, losses is None or outcome.beats(losses))
 
 
-def _nothing_to_learn(state: State) -> bool:
-    """Whether a careful first stage finds that the closed form knows its few rows by heart."""
-    course, progress = Course(**state.notes["course"]), state.progress
-    careful = progress.phase == "projected" and course.halvings and not course.stages
-    return bool(careful and has_few_rows(state) and (progress.train_loss or 0) < course.loss / 4)
+def _near_closed_form(state: State) -> bool:
+    """Whether training has left the class means most of their say."""
+    scores = {milestone.name: milestone.score for milestone in state.progress.milestones}
+    closed, kept = scores.get(CLOSED_FORM), scores.get(state.progress.kept or "")
+    return bool(closed and kept and kept.log_loss > _NEAR * closed.log_loss)
 
 
 def _pays(state: State, outcome: Outcome) -> bool:
@@ -244,13 +252,12 @@ def _draws(state: State) -> int:
     return state.progress.classes if state.settings.class_sampling is False else DRAWS
 
 
-def _schedule(state: State) -> Schedule:
-    classes, width = state.board["weights"].shape
+def _schedule(state: State, width: int | None = None) -> Schedule:
     settings = state.settings
     return Schedule(
         state.progress.rows,
-        classes,
-        width,
+        state.progress.classes,
+        width or state.board["weights"].shape[1],
         state.shards,
         not settings.closed_form,
         settings.link_speed,

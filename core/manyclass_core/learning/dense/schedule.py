@@ -70,9 +70,13 @@ class Schedule:
         """Whether even one round is so dear that a little accuracy is given for fewer bits."""
         return self.cheap_rounds < 2 / 3
 
+    def unpromising(self, explained: float) -> bool:
+        """Whether stages are dear, and their start explains nearly all."""
+        return explained > 0.9 and self.bar > 0.005
+
     def first_course(self, loss: float, explained: float, step_size: float | None) -> "Course":
-        """Where stages are dear and the start explains nearly all, one careful stage is tried."""
-        halvings = 2 if explained > 0.9 and self.bar > 0.005 else 0
+        """Where they are unpromising, one careful stage is tried."""
+        halvings = 2 if self.unpromising(explained) else 0
         return Course(step_size or self.step_size / 2**halvings, loss, halvings=halvings)
 
     def stage(self, number: int, step_size: float) -> Stage:

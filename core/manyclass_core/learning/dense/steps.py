@@ -5,15 +5,23 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from manyclass_core.arrays import Array, blocks
-from manyclass_core.engine.merge import change
-from manyclass_core.engine.plan import State
-from manyclass_core.engine.task import Update
+from manyclass_core.engine.merge import change, total
+from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.registry import name_of
+from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.dense.origin import ORIGIN, matrix_of, tamed
-from manyclass_core.learning.dense.transfer import pulled_weights, weights_change
+from manyclass_core.learning.dense.schedule import DRAWS
+from manyclass_core.learning.dense.transfer import (
+    PulledWeights,
+    pulled_weights,
+    weight_reads,
+    weights_change,
+)
 from manyclass_core.learning.softmax import Candidates, ClassSampler, adagrad, softmax_gradient
 from manyclass_core.learning.split import Examples, split, split_reads
 from manyclass_core.learning.stages import batches, loss_part
+from manyclass_core.model.shortlist import Weights
 
 # The arrays that steps change.
 TRAINED = ("weights", "bias", "accumulators")
@@ -22,6 +30,7 @@ TRAINED = ("weights", "bias", "accumulators")
 _BIAS_REACH = 8
 # A class whose squared gradients sum to less than this has hardly moved, and is not pushed.
 _NEGLIGIBLE = 0.01
+_SAMPLE_ROWS = 4096
 # Past this many values in all shards together, rows stream from their files. The run's size
 # decides it and not the machine's, so that every machine reaches the same model.
 CACHED_VALUES = 1 << 27
@@ -52,6 +61,25 @@ def take_steps(
     }
 
 
+def training_loss(state: State) -> Rounds[float]:
+    """Of the full-width model on the board, as steps would see it on a sample of their rows."""
+    reads = (*row_reads(state), *weight_reads(state), "bias")
+    share = min(1, _SAMPLE_ROWS / state.progress.rows)
+    updates = yield Task(name_of(sample_loss), reads, {"loss": (2,)}, arguments={"share": share})
+    loss, mass = total(updates, "loss")
+    return float(loss / mass) if mass else np.inf
+
+
+@worker_half
+def sample_loss(work: Work, share: float) -> Update:
+    weights, arrays, loss, mass = PulledWeights(work), work.arrays, 0.0, 0.0
+    for chosen, candidates in sampled_batches(work, split(work).train, [0, share], 256, DRAWS):
+        vectors = tamed(matrix_of(work)[chosen.rows], arrays) @ arrays["basis"]
+        loss += logit_gradient(vectors, chosen.weights, candidates, weights, arrays["bias"])[0]
+        mass += float(chosen.weights.sum())
+    return {"loss": loss_part(loss, mass)}
+
+
 def step(
     vectors: Array,
     row_weights: Array,
@@ -71,10 +99,10 @@ def step(
 
 
 def logit_gradient(
-    vectors: Array, row_weights: Array, candidates: Candidates, weights: Array, bias: Array
+    vectors: Array, row_weights: Array, candidates: Candidates, weights: Weights, bias: Array
 ) -> tuple[float, Array]:
     classes = candidates.classes
-    logits = vectors @ weights.take(classes, axis=0).T
+    logits = vectors @ weights[classes].T
     arguments = bias[classes], candidates.log_chances, candidates.targets, row_weights
     return softmax_gradient(logits, *arguments), logits
 

@@ -5,6 +5,8 @@ row's multiples do not depend on its scale, so a new temperature moves only the 
 projected coordinates are rounded apart from the others, so recovery moves only the others.
 """
 
+from dataclasses import dataclass
+
 import numpy as np
 
 from manyclass_core.arrays import Array, row_blocks
@@ -46,10 +48,22 @@ def _bits_for(weights: Array, thrifty: bool) -> Bits:
     return 8 if noise / most_multiples(8) < _LOGIT_NOISE else 16
 
 
-def pulled_weights(work: Work, rows: slice = slice(None), copy: bool | None = None) -> Array:
+def pulled_weights(
+    work: Work, rows: slice | Array = slice(None), copy: bool | None = None
+) -> Array:
     if bands := _rounded_bands(work):
         return restored(*((multiples[rows], steps[rows]) for multiples, steps in bands))
     return np.array(work.arrays["weights"][rows], copy=copy)
+
+
+@dataclass(frozen=True, eq=False)
+class PulledWeights:
+    """Restored a few classes at a time: in float32, all of them are four times as large."""
+
+    work: Work
+
+    def __getitem__(self, classes: slice | Array) -> Array:
+        return pulled_weights(self.work, classes)
 
 
 def push_bits(work: Work) -> Bits:

@@ -196,10 +196,10 @@ def identities():
     return blobs(72_000, 18_000, 128, noise=1.5), blobs(1_000, 18_000, 128, noise=1.5, seed=1)
 
 
-def test_a_closed_form_that_knows_its_few_rows_ends_the_run_after_one_round(identities):
+def test_a_closed_form_that_knows_its_few_rows_ends_the_run_before_any_step(identities):
     state = fit(*identities[0], shards=2, projected_width=128)
     assert [milestone.name for milestone in state.progress.milestones] == ["closed form"]
-    assert state.progress.steps == state.progress.local_steps
+    assert state.progress.steps == 0
 
 
 def test_from_zero_stages_and_recovery_come_close_to_the_class_means_of_few_rows(identities):
