@@ -2,8 +2,8 @@
 
     python -m benchmarks.readers [--megabytes 40]
 
-Times are CPU seconds, the best of three, with libraries imported and kernels compiled. The
-inputs are synthetic. A second table times whole `predict` and `evaluate` commands by the clock.
+Times are by the clock, the best of three, with libraries imported and kernels compiled. The
+inputs are synthetic. A second table times whole `predict` and `evaluate` commands.
 """
 
 import argparse
@@ -112,12 +112,12 @@ def split_lines(content: bytes) -> list[list[str]]:
     return [line.split(" ", 1) for line in content.decode().splitlines()]
 
 
-def best_time(job: Callable[..., Any], *arguments: Any, clock: Any = time.process_time) -> float:
+def best_time(job: Callable[..., Any], *arguments: Any) -> float:
     times = []
     for _ in range(3):
-        started = clock()
+        started = time.perf_counter()
         job(*arguments)
-        times.append(clock() - started)
+        times.append(time.perf_counter() - started)
     return min(times)
 
 
@@ -164,7 +164,7 @@ def time_scoring(folder: Path) -> None:
                 *((command, "predict", saved, data, "--out", out) for out in outputs),
                 (command, "evaluate", saved, data),
             ]
-            cells = (f"{best_time(*job, clock=time.perf_counter):.2f}" for job in jobs)
+            cells = (f"{best_time(*job):.2f}" for job in jobs)
             print(f"| {kind} | {rows:,} | {' | '.join(cells)} |", flush=True)
 
 

@@ -18,6 +18,7 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import LONGEST_LINE, Source, bare_cells
 from manyclass_core.data.tables import Layout, arrow_errors
 from manyclass_core.errors import InputError
+from manyclass_core.process import ahead
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\W*")
@@ -39,11 +40,7 @@ def read_csv(source: Source) -> Iterator[Rows]:
         options = replace(options, columns=())  # Like an array, it is taken in the model's order.
     body = header.lines + 1, first.split(b"\n", header.lines)[-1]
     layout, sums, ends_in_totals = None, np.zeros(1), False
-    for line, block, quoting in _whole_records(chain([body], blocks), header):
-        with arrow_errors(f"from line {line} on"):
-            table = _data_rows(_parse(block, line, header, quoting))
-        if not len(table):
-            continue
+    for table in ahead(_tables(chain([body], blocks), header)):
         layout = layout or Layout(table, options, header.delimiter)
         rows = layout.rows(table)
         yield rows if header.named else replace(rows, columns=())
@@ -52,6 +49,14 @@ def read_csv(source: Source) -> Iterator[Rows]:
             ends_in_totals = _totals(rows.features[-1], sums, table)
     if ends_in_totals:
         raise InputError("the last row holds the totals of the others; remove it")
+
+
+def _tables(blocks: Iterable[tuple[int, bytes]], header: Header) -> Iterator[pa.Table]:
+    for line, block, quoting in _whole_records(blocks, header):
+        with arrow_errors(f"from line {line} on"):
+            table = _data_rows(_parse(block, line, header, quoting))
+        if len(table):
+            yield table
 
 
 def _tabbed(block: bytes) -> bytes:

@@ -14,6 +14,7 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import Source, first_line
 from manyclass_core.data.tables import Layout, arrow_errors
 from manyclass_core.errors import InputError
+from manyclass_core.process import ahead
 
 _BATCH_VALUES = 1 << 22
 _BATCH_ROWS = 1 << 16
@@ -32,7 +33,7 @@ def read_parquet(source: Source) -> Iterator[Rows]:
         layout = Layout(pa.Table.from_batches([sample]), source.options)
         values_a_row = 1 + sample.nbytes // (4 * len(sample))
         size = min(_BATCH_ROWS, 1 + _BATCH_VALUES // values_a_row)
-        for batch in file.iter_batches(size, columns=layout.needed, use_threads=False):
+        for batch in ahead(file.iter_batches(size, columns=layout.needed, use_threads=False)):
             batch.validate(full=True)
             yield layout.rows(pa.Table.from_batches([batch]))
 
