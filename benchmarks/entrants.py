@@ -1,6 +1,6 @@
 """Who runs in each race of `benchmarks.race`, and with what settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass(frozen=True)
@@ -38,8 +38,22 @@ def torch(share: float, epochs: int, lr: float, slow: bool = False) -> Entrant:
     return Entrant(name, arguments, "dense_peers", {"lr": lr}, slow)
 
 
-def text_peer(name: str, arguments: str, slow: bool = True) -> Entrant:
-    return Entrant(name, arguments, "text_peers", slow=slow)
+def text_peer(name: str, arguments: str, slow: bool = True, **tuned: float) -> Entrant:
+    return Entrant(name, arguments, "text_peers", tuned, slow)
+
+
+def napkinxc(c: float, slow: bool = True) -> Entrant:
+    return text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc", slow, c=c)
+
+
+def omikuji(trees: int, c: float, slow: bool = True) -> Entrant:
+    name = f"Omikuji, {trees} tree{'s' * (trees > 1)}, word and character TF-IDF"
+    return text_peer(name, f"omikuji --trees {trees}", slow, c=c)
+
+
+def fasttext(loss: str, lr: float, slow: bool = True) -> Entrant:
+    words = {"ova": "one-vs-all", "hs": "hierarchical softmax", "softmax": "softmax"}
+    return text_peer(f"fastText, {words[loss]}, 25 epochs", f"fasttext --loss {loss}", slow, lr=lr)
 
 
 LDA = Entrant("scikit-learn LinearDiscriminantAnalysis", "lda", "dense_peers")
@@ -60,24 +74,25 @@ RACES = {
         [
             DEFAULT,
             limited(10),
-            sharded(1),
-            sharded(8),
-            text_peer("Omikuji, one tree, character TF-IDF", "omikuji --features char --trees 1"),
+            replace(sharded(8), slow=True),
+            text_peer(
+                "Omikuji, 1 tree, romanised character TF-IDF",
+                "omikuji --features char --trees 1 --romanise",
+            ),
+            text_peer(
+                "napkinXC PLT, romanised character TF-IDF",
+                "napkinxc --features char --romanise --c 10",
+            ),
+            text_peer("fastText, hierarchical softmax, 25 epochs", "fasttext --loss hs"),
         ],
     ),
     "cooking": Race(
-        [
-            DEFAULT,
-            sharded(8),
-            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc", slow=False),
-            text_peer("Omikuji, word and character TF-IDF", "omikuji"),
-            text_peer("fastText, one-vs-all, 25 epochs", "fasttext"),
-        ]
+        [DEFAULT, sharded(8), napkinxc(10, False), omikuji(3, 1, False), fasttext("ova", 0.5)]
     ),
     "million": Race(
         [
             DEFAULT,
-            Entrant("manyclass `--no-closed-form`", "--no-closed-form"),
+            Entrant("manyclass `--no-closed-form`", "--no-closed-form", slow=True),
             Entrant("NumPy, whitened class means", "means", "dense_peers"),
             Entrant(
                 "PyTorch, 10% of classes, 1 epoch (extrapolated from 5 steps)",
@@ -97,22 +112,17 @@ RACES = {
             torch(1, 5, 6e-3),
         ]
     ),
-    "glosses": Race(
-        [
-            DEFAULT,
-            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc"),
-            text_peer("Omikuji, one tree, word and character TF-IDF", "omikuji --trees 1"),
-            text_peer("fastText, hierarchical softmax, 25 epochs", "fasttext --loss hs"),
-        ]
-    ),
-    "embeddings": Race([DEFAULT, sharded(8), LDA, torch(0.1, 3, 6e-3)]),
+    "glosses": Race([DEFAULT, limited(2), napkinxc(10), omikuji(1, 1), fasttext("hs", 0.5)]),
+    "embeddings": Race([DEFAULT, limited(0.5), sharded(8), LDA, torch(0.1, 3, 6e-3)]),
     "packages": Race(
         [
             DEFAULT,
             sharded(8),
-            text_peer("scikit-learn LinearSVC, word and character TF-IDF", "svm"),
-            text_peer("napkinXC PLT, word and character TF-IDF", "napkinxc"),
-            text_peer("fastText, softmax, 25 epochs", "fasttext --loss softmax", slow=False),
+            text_peer("scikit-learn LinearSVC, word and character TF-IDF", "svm", c=1),
+            napkinxc(10),
+            fasttext("softmax", 0.5, False),
         ]
     ),
+    "sources": Race([DEFAULT, LDA, torch(0.1, 6, 6e-3)]),
+    "modules": Race([DEFAULT, limited(3), napkinxc(10), omikuji(1, 1), fasttext("hs", 0.5)]),
 }

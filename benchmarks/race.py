@@ -4,7 +4,7 @@
 
 Entrants take turns, each with every core. A time is that of the whole command, start-up and
 loading included and test scoring left out. `--tune` first doubles or halves each peer's learning
-rate for as long as that helps on rows cut from the training file.
+rate or cost for as long as that helps on rows cut from the training file.
 """
 
 import argparse

@@ -64,7 +64,7 @@ def train_omikuji(options, scratch: Path):
             features = " ".join(map("{}:{:.4f}".format, *entries))
             print(f"{','.join(map(str, labels))} {features}".rstrip(), file=file)
     settings = omikuji.Model.default_hyper_param()
-    settings.n_trees = options.trees
+    settings.n_trees, settings.linear.c = options.trees, options.c
     model = omikuji.Model.train_on_data(str(scratch / "train.xc"), settings, options.threads)
 
     def best(row) -> str:
@@ -78,7 +78,9 @@ def train_napkinxc(options, scratch: Path):
     from napkinxc.models import PLT
 
     X, codes, names, transform = tf_idf(options)
-    model = PLT(str(scratch / "plt"), threads=options.threads, seed=options.seed)
+    model = PLT(
+        str(scratch / "plt"), liblinear_c=options.c, threads=options.threads, seed=options.seed
+    )
     model.fit(X, codes)
     return lambda texts: [names[row[0]] for row in model.predict(transform(texts), top_k=1)]
 
@@ -104,7 +106,7 @@ def train_svm(options, scratch: Path):
     from sklearn.svm import LinearSVC
 
     X, codes, names, transform = tf_idf(options)
-    model = LinearSVC(random_state=options.seed).fit(X, [row[0] for row in codes])
+    model = LinearSVC(C=options.c, random_state=options.seed).fit(X, [row[0] for row in codes])
     return lambda texts: [names[code] for code in model.predict(transform(texts))]
 
 
@@ -128,6 +130,7 @@ def main() -> None:
     parser.add_argument("--test-rows", type=int, help="score only the first so many")
     parser.add_argument("--features", choices=("char", "both"), default="both", help="of TF-IDF")
     parser.add_argument("--romanise", action="store_true", help="before TF-IDF; needs anyascii")
+    parser.add_argument("--c", type=float, default=1.0, help="the cost, for all but fastText")
     parser.add_argument("--trees", type=int, default=3, help="Omikuji's")
     parser.add_argument(
         "--loss", choices=("ova", "hs", "softmax"), default="ova", help="fastText's"
