@@ -18,6 +18,7 @@ from manyclass import Client, LocalCluster
 from manyclass_core.learning.dense.schedule import DRAWS, projected_width
 from manyclass_core.learning.dense.steps import CACHED_VALUES
 from manyclass_core.learning.link import FLOPS_PER_SECOND, SERVER_SPEED
+from manyclass_core.learning.split import validation_rows
 
 SERVER_BYTES_PER_SECOND = SERVER_SPEED * 1e6 / 8
 BATCH, PASSES, RECOVERY_BATCH = 256, 2 / 3, 512
@@ -61,7 +62,7 @@ class Job:
         return (1 - missed) @ self._classes
 
     def validation(self, w: int) -> Cost:
-        return Cost(2 * np.clip(2**28 / self.c, 1000, 4000) * self.c * w / self.K)
+        return Cost(2 * validation_rows(int(self.c)) * self.c * w / self.K)
 
     def survey(self) -> Cost:
         n, c, d, K = self.n, self.c, self.d, self.K

@@ -87,7 +87,7 @@ RACES = {
         ],
     ),
     "cooking": Race(
-        [DEFAULT, sharded(8), napkinxc(10, False), omikuji(3, 1, False), fasttext("ova", 0.5)]
+        [DEFAULT, sharded(8), napkinxc(10, False), omikuji(3, 2, False), fasttext("ova", 0.5)]
     ),
     "million": Race(
         [

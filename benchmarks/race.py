@@ -36,7 +36,7 @@ def python(*arguments: object) -> Figures:
     command = [sys.executable, "-m", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True)
     if done.returncode:
-        sys.exit(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
+        raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout)
 
 
@@ -77,7 +77,11 @@ def carve(folder: Path, into: Path) -> None:
 def tune(entrant: Entrant, carved: Path, test_rows: int) -> Entrant:
     @cache
     def top1(**tuned: float) -> float:
-        found = run(replace(entrant, tuned=tuned), carved, 0, test_rows)["top1"]
+        try:
+            found = run(replace(entrant, tuned=tuned), carved, 0, test_rows)["top1"]
+        except ChildProcessError as error:  # fastText stops when it diverges.
+            print(error, file=sys.stderr)
+            found = 0
         print(f"tuning {entrant.name}: {tuned} gives {found:.2%}", file=sys.stderr)
         return found
 

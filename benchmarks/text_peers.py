@@ -64,7 +64,7 @@ def train_omikuji(options, scratch: Path):
             features = " ".join(map("{}:{:.4f}".format, *entries))
             print(f"{','.join(map(str, labels))} {features}".rstrip(), file=file)
     settings = omikuji.Model.default_hyper_param()
-    settings.n_trees, settings.linear.c = options.trees, options.c
+    settings.n_trees, settings.linear_c = options.trees, options.c
     model = omikuji.Model.train_on_data(str(scratch / "train.xc"), settings, options.threads)
 
     def best(row) -> str:

@@ -60,6 +60,11 @@ class Split:
     valid: Examples  # over `valid_features`, every row of which has an example
 
 
+def validation_rows(classes: int) -> int:
+    """At most. Each validation scores them against every class."""
+    return int(np.clip(2**24 // classes, 1000, 4000))
+
+
 def split_rule(
     counts: Array, rows: int, given: int, grouped: bool, hashes: Array, copies: Array
 ) -> Arrays:
@@ -67,8 +72,7 @@ def split_rule(
 
     The rule is a threshold, whether every row trains, and one in how many of those validate too.
     """
-    # Validating takes rows × classes logits, each time.
-    wanted = int(np.clip(2**24 // len(counts), 1000, 4000))
+    wanted = validation_rows(len(counts))
     crowds = hashes[:0]
     if given:
         rule = [int(2**32 * min(1, 2 * wanted / given)), True, 0]

@@ -40,6 +40,10 @@ class DenseEncoder:
     def for_classes(self, sources: Array) -> Self:
         return self
 
+    def check(self, classes: int, width: int) -> None:
+        if self.basis.shape != (shape := (len(self.centre), width)):
+            raise ValueError(f"its basis has the shape {self.basis.shape}, not {shape}")
+
     def to_arrays(self) -> Arrays:
         return {"centre": self.centre, "basis": self.basis}
 

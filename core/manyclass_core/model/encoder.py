@@ -8,7 +8,7 @@ from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.rows import Features, Kind
 
 if TYPE_CHECKING:
-    from manyclass_core.model.sparse_term import TermLogits
+    from manyclass_core.model.term_logits import TermLogits
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,6 +29,9 @@ class Encoder(Protocol):
 
     def for_classes(self, sources: Array) -> Self:
         """This encoder for a new class list: class j was `sources[j]`, or is new if UNKNOWN."""
+
+    def check(self, classes: int, width: int) -> None:
+        """Raise ValueError unless its arrays fit each other, and weights of this shape."""
 
     def to_arrays(self) -> Arrays: ...
 

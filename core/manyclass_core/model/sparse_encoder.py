@@ -12,7 +12,8 @@ from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.model.encoder import Encoded
 from manyclass_core.model.featuriser import Featuriser
-from manyclass_core.model.sparse_term import SparseTerm, TermLogits
+from manyclass_core.model.sparse_term import SparseTerm
+from manyclass_core.model.term_logits import TermLogits
 from manyclass_core.model.vocabulary import Matrix, Usage, Vocabulary, tallies
 
 # Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
@@ -84,6 +85,15 @@ class SparseEncoder:
         if self.term is None:
             vocabulary = vocabulary[vocabulary.columns < len(self.table)]
         return replace(self, vocabulary=vocabulary)
+
+    def check(self, classes: int, width: int) -> None:
+        columns = self.vocabulary.columns
+        if self.table.shape[1:] != (width,):
+            raise ValueError(f"its table is not {width} wide")
+        if len(columns) and not 0 <= columns.min() <= columns.max() < len(self.vocabulary):
+            raise ValueError("its vocabulary has a column out of range")
+        if self.term is not None and self.term.sums.shape != (len(self.vocabulary), classes):
+            raise ValueError("its sparse term does not fit its features and classes")
 
     def to_arrays(self) -> Arrays:
         return {

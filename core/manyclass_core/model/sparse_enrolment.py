@@ -11,8 +11,9 @@ import numpy as np
 from ml_dtypes import bfloat16
 from scipy import sparse
 
-from manyclass_core.arrays import Array, aligned_empty, blocks
+from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.rows import Features
+from manyclass_core.learning.sparse.kernels import spread, zero_table
 from manyclass_core.model.sparse_encoder import SparseEncoder, lengths_of, normalised
 from manyclass_core.model.sparse_term import pair_sums
 from manyclass_core.model.vocabulary import Matrix, Usage, tallies
@@ -51,10 +52,7 @@ def label_matrix(rows: Array, codes: Array, weights: Array, shape: tuple[int, in
 
 def code_sums(matrix: Matrix, labels: Matrix, codes: Array, features: int) -> Array:
     """XᵀY · codes, for so many of the first features."""
-    from manyclass_core.learning.sparse.kernels import spread
-
-    sums = aligned_empty((features, codes.shape[1]), np.float32)
-    sums.fill(0)
+    sums = zero_table((features, codes.shape[1]))
     for block in blocks(matrix.shape[0], 4096):
         spread(matrix[block], labels[block] @ codes, sums)
     return sums

@@ -80,10 +80,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
     if not classes.shape == weights.shape[:-1] == bias.shape == counts.shape:
         raise ValueError("its classes, weights, bias and counts differ in length")
     encoder = _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays))
-    if isinstance(encoder, DenseEncoder):
-        shape = len(encoder.centre), weights.shape[-1]
-        if encoder.basis.shape != shape:
-            raise ValueError(f"its basis has the shape {encoder.basis.shape}, not {shape}")
+    encoder.check(*weights.shape)
     familiarity, landmarks = under("familiarity", arrays), under("landmarks", arrays)
     return {
         "classes": classes,

@@ -4,9 +4,9 @@ import numpy as np
 
 from manyclass_core.arrays import Array
 from manyclass_core.jit import kernel
-from manyclass_core.model.sparse_term import saturated
+from manyclass_core.model.term_logits import saturated
 
-# The rows' starts, features, damped values and values. Then the term's starts, classes, sums and
+# The rows' starts, features, damped values and shares. Then the term's starts, classes, sums and
 # evidence.
 Parts = tuple[Array, ...]
 
@@ -49,10 +49,10 @@ def pick(
 def _sum_row(
     parts: Parts, cursors: Array, row: int, first: int, matches: Array, evidence: Array
 ) -> None:
-    row_starts, features, damped, values, starts, classes, sums, logs = parts
+    row_starts, features, damped, shares, starts, classes, sums, logs = parts
     for at in range(u64(row_starts[row]), u64(row_starts[row + 1])):
         entry, stop = u64(cursors[at]), u64(starts[u32(features[at]) + u32(1)])
-        to_match, to_evidence = damped[at], values[at]
+        to_match, to_evidence = damped[at], shares[at]
         while entry < stop:
             j = u32(classes[entry] - first)
             if j >= len(matches):

@@ -13,7 +13,8 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.errors import InputError
 from manyclass_core.model import ranking, shortlist
 from manyclass_core.model.encoder import Encoded
-from manyclass_core.model.sparse_term import SparseTerm, TermLogits
+from manyclass_core.model.sparse_term import SparseTerm
+from manyclass_core.model.term_logits import TermLogits
 
 
 @pytest.fixture(params=["plain", "tiled"])
@@ -52,7 +53,7 @@ def test_ties_go_to_the_earlier_class(either_path, random_model):
 
 
 def test_an_encoders_sparse_term_counts(either_path, random_model):
-    rows = sparse.random_array((40, 30), density=0.2, format="csr", dtype="f4", rng=0)
+    rows = sparse.random_array((40, 30), density=0.4, format="csr", dtype="f4", rng=0)
     sums = sparse.random_array((30, 90), density=0.2, format="csr", dtype="f4", rng=1)
     sums.data -= 0.2
     sizes = np.arange(90, dtype="f4")
@@ -61,6 +62,7 @@ def test_an_encoders_sparse_term_counts(either_path, random_model):
     dense, sizes = sums.toarray(), sizes + 3
     match = rows @ (dense / np.sqrt(abs(dense).sum(axis=1, keepdims=True) + 0.5)) / sizes**0.75
     evidence = rows @ (np.sign(dense) * np.log1p(10 * abs(dense) * sizes.mean() / sizes))
+    evidence /= rows.sum(axis=1)[:, None]
     extra = 20 * match / (abs(match) + 0.02) - 3 * evidence
 
     @dataclass

@@ -47,3 +47,24 @@ def test_a_sparse_term_that_points_past_the_classes_is_refused(trained):
     arrays["encoder.term.classes"] = arrays["encoder.term.classes"] + 10
     with pytest.raises(ValueError, match="must be < 10"):
         Model.from_arrays(arrays)
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "cause"),
+    [
+        ("vocabulary.columns", lambda columns: columns - 5, "column out of range"),
+        ("term.class_mass", lambda mass: np.tile(mass, 2), "does not fit"),
+        ("table", lambda table: table[:, :8], "not 32 wide"),
+    ],
+)
+def test_parts_that_do_not_fit_together_are_refused(trained, name, damage, cause):
+    arrays = trained[0].to_arrays()
+    arrays[f"encoder.{name}"] = damage(arrays[f"encoder.{name}"])
+    with pytest.raises(ValueError, match=cause):
+        Model.from_arrays(arrays)
+
+
+def test_a_large_batch_gives_the_logits_of_a_small_one(trained):
+    model, features = trained
+    many = model.logits(features[np.arange(1000) % 200])
+    assert np.allclose(many[-200:], model.logits(features), atol=1e-4)

@@ -58,7 +58,7 @@ from manyclass_core.learning.validation import Outcome
 
 CONTINUED = "continued model"
 # A model is near the closed form while this share of that one's loss is left.
-_NEAR = 0.8
+_NEAR = 0.85
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
 
 
@@ -245,7 +245,8 @@ def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
         arguments={"draws": _draws(state), "everything": everything},
     )
     rules: dict[str, Rule] = {"weights": rule, "bias": rule, "accumulators": "sum"}
-    return take_round(state, task, rules, partial(ceilings, state.board["accumulators"]))
+    bounds = partial(ceilings, state.board["accumulators"]) if rule == "agreement" else None
+    return take_round(state, task, rules, bounds)
 
 
 def _draws(state: State) -> int:

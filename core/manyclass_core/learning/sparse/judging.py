@@ -97,7 +97,7 @@ def _knobs(board: Mapping[str, Array]) -> list[Knob]:
     if (weight := board.get("term.evidence_weight")) is None:
         return knobs
     # Among many classes, the match tends to overrate what the evidence counts too.
-    return [*knobs, Knob(0.4, [1]), Knob(0.3 / max(abs(weight[0]), 1e-3), [2], signed=True)]
+    return [*knobs, Knob(0.4, [1]), Knob(3 / max(abs(weight[0]), 1e-3), [2], signed=True)]
 
 
 @worker_half

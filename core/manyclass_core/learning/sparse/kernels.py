@@ -15,7 +15,7 @@ from numba import types
 from numba.core.cgutils import int32_t, voidptr_t
 from numba.extending import intrinsic
 
-from manyclass_core.arrays import CACHE_LINE, Array
+from manyclass_core.arrays import CACHE_LINE, Array, aligned_empty
 from manyclass_core.jit import kernel
 from manyclass_core.model.vocabulary import Matrix
 
@@ -31,6 +31,12 @@ def embed(matrix: Matrix, table: Array) -> Array:
     stored = table.view(np.uint16) if table.dtype == bfloat16 else table
     _embedder(table.shape[1])(matrix.indptr, matrix.indices, matrix.data, stored, vectors)
     return vectors
+
+
+def zero_table(shape: tuple[int, ...]) -> Array:
+    table = aligned_empty(shape, f32)
+    table.fill(0)
+    return table
 
 
 def spread(matrix: Matrix, vectors: Array, table: Array) -> None:

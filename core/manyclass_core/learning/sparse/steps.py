@@ -7,13 +7,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from manyclass_core.arrays import Array, aligned_empty
+from manyclass_core.arrays import Array
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.engine.merge import add_rows, change, some_rows
 from manyclass_core.engine.task import Update
 from manyclass_core.engine.work import Work, worker_half
 from manyclass_core.learning.softmax import Candidates, ClassSampler, softmax_gradient
-from manyclass_core.learning.sparse.kernels import descend, embed
+from manyclass_core.learning.sparse.kernels import descend, embed, zero_table
 from manyclass_core.learning.sparse.means import Side, examples_of
 from manyclass_core.learning.sparse.schedule import PRIOR
 from manyclass_core.learning.sparse.survey import matrix_of
@@ -41,8 +41,7 @@ def take_steps(
         return {"loss": loss_part(0, 0)}
     matrix, accumulators = matrix_of(work), arrays["accumulators"].copy()
     # Steps are too fine for the table's 16 bits, so they add up beside it.
-    moved = aligned_empty(arrays["table"].shape, np.float32)
-    moved.fill(0)
+    moved = zero_table(arrays["table"].shape)
     directions, bias = arrays["directions"], bias_of(arrays["mass"], PRIOR)
     by_row = Ragged.from_lengths(np.arange(len(examples)), np.bincount(examples.rows))
     firsts = examples[by_row.starts[:-1][by_row.lengths > 0]]

@@ -9,7 +9,7 @@ from manyclass_core.engine.board import Board
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard
-from manyclass_core.learning.dense import steps, transfer
+from manyclass_core.learning.dense import closed_form, plan, steps, transfer
 from manyclass_core.settings import Settings
 from tests.core.learning.fitting import blobs, fit, log_loss, streaks, top1
 
@@ -254,3 +254,19 @@ def test_a_few_very_wide_rows_are_fitted_within_their_span():
     model = fit(*blobs(90, 3, 2100, noise=4)).best
     assert model.weights.shape[1] <= 90
     assert top1(model, *blobs(200, 3, 2100, noise=4, seed=1)) > 0.97
+
+
+@pytest.mark.parametrize(
+    "without",
+    [(closed_form, "_TRUST", 0), (plan, "with_held_out_rows", lambda _, model: model)],
+)
+def test_small_classes_gain_from_short_first_steps_and_from_held_out_rows(without, monkeypatch):
+    def with_stray_labels(seed):
+        X, y = blobs(5000, 800, 96, seed=seed)
+        return X, np.where(np.random.default_rng([seed, 2]).random(5000) < 0.25, y // 20 * 20, y)
+
+    train, test = with_stray_labels(0), with_stray_labels(1)
+    state = fit(*train)
+    assert state.progress.kept == "projected stages"
+    monkeypatch.setattr(*without)
+    assert log_loss(state.best, *test) < log_loss(fit(*train).best, *test) - 0.01

@@ -4,6 +4,8 @@ import json
 import numpy as np
 import pytest
 from scipy import sparse
+from scipy.special import softmax
+from sklearn.naive_bayes import MultinomialNB
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.read import read_rows
@@ -185,3 +187,14 @@ def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
     for checkpoint in checkpoints[:3] + checkpoints[-3:]:
         resumed = run_in_process(checkpoint, deal(rows, 2)).best.to_arrays()
         assert all(np.array_equal(resumed[name], whole[name]) for name in whole)
+
+
+def test_many_weak_clues_add_up_as_they_do_for_naive_bayes():
+    def moods(seed):
+        random = np.random.default_rng(seed)
+        y, leanings = random.integers(2, size=3000), np.random.default_rng(9).normal(0, 0.5, 3000)
+        counts = random.multinomial(12, softmax(np.outer([1, -1], leanings), axis=1)[y])
+        return sparse.csr_array(counts.astype(np.float32)), y
+
+    best = MultinomialNB().fit(*moods(0)).score(*moods(1))
+    assert top1(fit(*moods(0)).best, *moods(1)) > best - 0.01
