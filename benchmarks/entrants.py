@@ -112,17 +112,17 @@ RACES = {
             torch(1, 5, 6e-3),
         ]
     ),
-    "glosses": Race([DEFAULT, limited(2), napkinxc(10), omikuji(1, 1), fasttext("hs", 0.5)]),
+    "glosses": Race([DEFAULT, limited(2), napkinxc(160), omikuji(1, 4), fasttext("hs", 2)]),
     "embeddings": Race([DEFAULT, limited(0.5), sharded(8), LDA, torch(0.1, 3, 6e-3)]),
     "packages": Race(
         [
             DEFAULT,
             sharded(8),
             text_peer("scikit-learn LinearSVC, word and character TF-IDF", "svm", c=1),
-            napkinxc(10),
-            fasttext("softmax", 0.5, False),
+            napkinxc(20),
+            fasttext("softmax", 1, False),
         ]
     ),
-    "sources": Race([DEFAULT, LDA, torch(0.1, 6, 6e-3)]),
-    "modules": Race([DEFAULT, limited(3), napkinxc(10), omikuji(1, 1), fasttext("hs", 0.5)]),
+    "sources": Race([DEFAULT, limited(0.5), LDA, torch(0.1, 6, 6e-3)]),
+    "modules": Race([DEFAULT, napkinxc(20), omikuji(1, 2), fasttext("hs", 1)]),
 }

@@ -28,13 +28,16 @@ from manyclass_core.tensor_file import save_tensors
 
 DOCS = Path(__file__).parents[1] / "docs"
 
+# Seconds after which an entrant is stopped.
+PATIENCE = 300
+
 Figures = dict[str, float]
 
 
 def python(*arguments: object) -> Figures:
     """Run a module, and read the JSON that it prints."""
     command = [sys.executable, "-m", *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True)
+    done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     if done.returncode:
         raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
     return json.loads(done.stdout)
@@ -45,7 +48,10 @@ def run(entrant: Entrant, folder: Path, seed: int, test_rows: int) -> Figures:
     if entrant.peer:
         tuned = [f"--{name}={value}" for name, value in entrant.tuned.items()]
         common = folder, "--seed", seed, "--test-rows", test_rows
-        return python(f"benchmarks.{entrant.peer}", *arguments, *common, *tuned)
+        try:
+            return python(f"benchmarks.{entrant.peer}", *arguments, *common, *tuned)
+        except subprocess.TimeoutExpired:
+            return {"seconds": PATIENCE}
     [train] = folder.glob("train.*")
     with tempfile.TemporaryDirectory() as scratch:
         model, started = Path(scratch, "model.safetensors"), time.perf_counter()
@@ -78,7 +84,7 @@ def tune(entrant: Entrant, carved: Path, test_rows: int) -> Entrant:
     @cache
     def top1(**tuned: float) -> float:
         try:
-            found = run(replace(entrant, tuned=tuned), carved, 0, test_rows)["top1"]
+            found = run(replace(entrant, tuned=tuned), carved, 0, test_rows).get("top1", 0)
         except ChildProcessError as error:  # fastText stops when it diverges.
             print(error, file=sys.stderr)
             found = 0
@@ -116,6 +122,7 @@ def table(results: dict[str, list[Figures]]) -> str:
             for key, style in (("top1", ".2%"), ("log_loss", ".3f"))
         )
         seconds = median(run["seconds"] for run in runs)
+        name += " (stopped unfinished)" * (seconds == PATIENCE)
         cells = name, top1, loss, f"{seconds:,.1f}", f"{seconds / ours:.1f}×", str(len(runs))
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
