@@ -87,7 +87,14 @@ RACES = {
         ],
     ),
     "cooking": Race(
-        [DEFAULT, sharded(8), napkinxc(10, False), omikuji(3, 2, False), fasttext("ova", 0.5)]
+        [
+            DEFAULT,
+            limited(0.7),
+            sharded(8),
+            napkinxc(10, False),
+            omikuji(3, 2, False),
+            fasttext("ova", 0.5),
+        ]
     ),
     "million": Race(
         [
