@@ -119,7 +119,7 @@ RACES = {
             torch(1, 5, 6e-3),
         ]
     ),
-    "glosses": Race([DEFAULT, limited(2), napkinxc(160), omikuji(1, 4), fasttext("hs", 2)]),
+    "glosses": Race([DEFAULT, limited(2), napkinxc(160), omikuji(1, 4), fasttext("hs", 1)]),
     "embeddings": Race([DEFAULT, limited(0.5), sharded(8), LDA, torch(0.1, 3, 6e-3)]),
     "packages": Race(
         [
@@ -131,5 +131,5 @@ RACES = {
         ]
     ),
     "sources": Race([DEFAULT, limited(0.5), LDA, torch(0.1, 6, 6e-3)]),
-    "modules": Race([DEFAULT, napkinxc(20), omikuji(1, 2), fasttext("hs", 1)]),
+    "modules": Race([DEFAULT, napkinxc(20), omikuji(1, 2), fasttext("hs", 0.5)]),
 }
