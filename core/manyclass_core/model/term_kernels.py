@@ -12,6 +12,9 @@ Parts = tuple[Array, ...]
 
 u32, u64 = np.uint32, np.uint64
 
+# So few of a row's classes are found sooner than all are summed.
+_FEW_LISTED = 8
+
 _saturated = kernel(saturated)
 
 
@@ -37,12 +40,31 @@ def pick(
     """The two sums of each row's listed classes. `sums` is a scratch of 2 × classes."""
     matches, evidence = sums[0], sums[1]
     for row in range(len(starts) - 1):
+        if starts[row + 1] - starts[row] <= _FEW_LISTED:
+            for at in range(starts[row], starts[row + 1]):
+                _look_up(parts, row, listed[at], found[at])
+            continue
         # What piles up for the other classes is never read.
         for at in range(starts[row], starts[row + 1]):
             matches[listed[at]] = evidence[listed[at]] = 0
         _sum_row(parts, cursors, row, 0, matches, evidence)
         for at in range(starts[row], starts[row + 1]):
             found[at, 0], found[at, 1] = matches[listed[at]], evidence[listed[at]]
+
+
+@kernel
+def _look_up(parts: Parts, row: int, wanted: int, found: Array) -> None:
+    row_starts, features, damped, shares, starts, classes, sums, logs = parts
+    found[:] = 0
+    for at in range(row_starts[row], row_starts[row + 1]):
+        entry, stop = starts[features[at]], starts[features[at] + 1]
+        above = stop
+        while entry < above:
+            middle = entry + (above - entry) // 2
+            entry, above = (middle + 1, above) if classes[middle] < wanted else (entry, middle)
+        if entry < stop and classes[entry] == wanted:
+            found[0] += damped[at] * sums[entry]
+            found[1] += shares[at] * logs[entry]
 
 
 @kernel
