@@ -171,7 +171,8 @@ def judge(state: State) -> Next:
 @move
 def recover(state: State) -> Next:
     board, course, schedule = state.board, Course(**state.notes["course"]), _schedule(state)
-    board.drop(*(f"before.{name}" for name in TRAINED))
+    # The accumulators are rescaled below, so the trust in them could not be taken out again.
+    board.drop("trust", *(f"before.{name}" for name in TRAINED))
     state.progress.phase, state.progress.fraction = "recovery", max(state.progress.fraction, 0.8)
     knobs = yield from recover_weights(state, _draws(state))
     edges = [0, schedule.width, board["weights"].shape[1]]

@@ -270,3 +270,8 @@ def test_small_classes_gain_from_short_first_steps_and_from_held_out_rows(withou
     assert state.progress.kept == "projected stages"
     monkeypatch.setattr(*without)
     assert log_loss(state.best, *test) < log_loss(fit(*train).best, *test) - 0.01
+
+
+def test_small_classes_train_on_after_recovery_has_left_the_closed_form_far_behind():
+    found = losses(fit(*streaks(3000, 500, 32), projected_width=16))
+    assert found["full-width stages"] < found["recovery"] < 0.85 * found["closed form"]
