@@ -31,13 +31,18 @@ _NUMBERS = ("weight", "evidence_weight", "smoothing")
 
 @dataclass(frozen=True, eq=False)
 class SparseTerm:
-    sums: Matrix  # XᵀY: features × classes, CSR with sorted indices
+    sums: Matrix  # XᵀY: features × classes, CSR
     covered: Array  # whether each feature takes part
     feature_mass: Array
     class_mass: Array
     weight: float  # of the match
     evidence_weight: float = 0
     smoothing: float = 1  # what naive Bayes adds to an entry, for each row of its class
+
+    def __post_init__(self) -> None:
+        # The kernels walk and search each feature's classes in order.
+        if not self.sums.has_sorted_indices:
+            object.__setattr__(self, "sums", self.sums.sorted_indices())
 
     @classmethod
     def empty(cls, covered: Array, counts: Array) -> Self:
@@ -52,7 +57,7 @@ class SparseTerm:
         """With more rows, whose XᵀY is over the covered features."""
         return replace(
             self,
-            sums=(self.sums + sums).astype(np.float32).sorted_indices(),
+            sums=(self.sums + sums).astype(np.float32),
             feature_mass=(self.feature_mass + abs(sums).sum(axis=1)).astype(np.float32),
             class_mass=(self.class_mass + class_mass).astype(np.float32),
         )
@@ -74,14 +79,14 @@ class SparseTerm:
     def for_classes(self, sources: Array) -> Self:
         class_mass = np.where(sources == UNKNOWN, 0, self.class_mass[sources])
         sums = self.sums @ _picker(sources, len(self.class_mass)).T
-        return replace(self, sums=sums.tocsr().sorted_indices(), class_mass=class_mass)
+        return replace(self, sums=sums.tocsr(), class_mass=class_mass)
 
     def for_features(self, sources: Array) -> Self:
         """Feature f was `sources[f]`, or is new if UNKNOWN."""
         new = sources == UNKNOWN
         return replace(
             self,
-            sums=(_picker(sources, len(self.covered)) @ self.sums).sorted_indices(),
+            sums=_picker(sources, len(self.covered)) @ self.sums,
             covered=new | self.covered[sources],
             feature_mass=np.where(new, 0, self.feature_mass[sources]),
         )

@@ -68,3 +68,14 @@ def test_a_large_batch_gives_the_logits_of_a_small_one(trained):
     model, features = trained
     many = model.logits(features[np.arange(1000) % 200])
     assert np.allclose(many[-200:], model.logits(features), atol=1e-4)
+
+
+def test_the_order_of_a_stored_terms_entries_does_not_matter(trained):
+    model, features = trained
+    arrays, sums = model.to_arrays(), model.encoder.term.sums
+    backwards = np.lexsort((-sums.indices, sums.tocoo().row))
+    for name in ("encoder.term.values", "encoder.term.classes"):
+        arrays[name] = arrays[name][backwards]
+    truth = as_rows(np.zeros((200, 1)), np.arange(200) % 10).labels.coded_as(model.classes)
+    found, expected = (one.rank(features, 1, truth) for one in (Model.from_arrays(arrays), model))
+    assert np.allclose(found.true_logits, expected.true_logits, atol=1e-5)
