@@ -1,5 +1,5 @@
 # One image serves as server, worker and command line.
-FROM python:3.11-slim
+FROM python:3.15-slim
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 WORKDIR /source
 

@@ -1,9 +1,7 @@
-# Each target sets up what it needs in .venv, with nothing but Python 3.11 or later.
+# Each target sets up what it needs in .venv, with nothing but Python 3.14 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-QUIETLY := --quiet --disable-pip-version-check
-PIP := $(BIN)/python -m pip install $(QUIETLY)
-STUBS := .venv/stubs
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
 .PHONY: demo test test-slow test-compose lint stubs
 
@@ -19,19 +17,18 @@ test-slow: .venv/installed-test
 test-compose: .venv/installed-test
 	$(BIN)/pytest -m compose
 
-lint: .venv/installed-lint $(STUBS)/installed
+lint: .venv/installed-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(STUBS)/bin/python scripts/stubs.py --check
+	$(BIN)/python scripts/stubs.py --check
 
-stubs: $(STUBS)/installed
-	$(STUBS)/bin/python scripts/stubs.py
+stubs: .venv/installed-lint
+	$(BIN)/python scripts/stubs.py
 
 .venv/installed: pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(PIP) 'pip>=25.1'
 	$(PIP) --editable .
 	touch $@
 
@@ -40,16 +37,6 @@ stubs: $(STUBS)/installed
 	$(PIP) --editable '.[sklearn,onnx,dask]' --group test
 	touch $@
 
-.venv/installed-torch: .venv/installed
-	$(PIP) torch==2.13.0
-	touch $@
-
-.venv/installed-lint: .venv/installed-test .venv/installed-torch
-	$(PIP) --group lint
-	touch $@
-
-# The generator needs an older protobuf than the tested packages may, so it lives apart from them.
-$(STUBS)/installed: .venv/installed
-	$(PYTHON) -m venv --clear --without-pip $(STUBS)
-	$(BIN)/python -m pip --python $(STUBS) install $(QUIETLY) --group stubs
+.venv/installed-lint: .venv/installed-test
+	$(PIP) --editable '.[torch]' --group lint
 	touch $@

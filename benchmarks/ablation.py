@@ -16,7 +16,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.metered import END, Result, run, scores, tokens, tuned
 from manyclass_core.data.rows import Rows
-from manyclass_core.learning.paper.plan import RECOVERED
+from manyclass_core.recipes.paper.plan import RECOVERED
 from manyclass_core.settings import Settings
 
 SHARDS = 4

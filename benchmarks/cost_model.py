@@ -15,10 +15,10 @@ from pathlib import Path
 import numpy as np
 
 from manyclass import Client, LocalCluster
-from manyclass_core.learning.dense.schedule import DRAWS, projected_width
-from manyclass_core.learning.dense.steps import CACHED_VALUES
-from manyclass_core.learning.link import FLOPS_PER_SECOND, SERVER_SPEED
-from manyclass_core.learning.split import validation_rows
+from manyclass_core.recipes.dense.schedule import DRAWS, projected_width
+from manyclass_core.recipes.dense.steps import CACHED_VALUES
+from manyclass_core.training.link import FLOPS_PER_SECOND, SERVER_SPEED
+from manyclass_core.training.split import validation_rows
 
 SERVER_BYTES_PER_SECOND = SERVER_SPEED * 1e6 / 8
 BATCH, PASSES, RECOVERY_BATCH = 256, 2 / 3, 512
@@ -30,7 +30,7 @@ class Cost:
     server_flops: float = 0
     bytes: float = 0  # through the server
 
-    def __add__(self, other: "Cost") -> "Cost":
+    def __add__(self, other: Cost) -> Cost:
         return Cost(*np.add(astuple(self), astuple(other)))
 
     @property

@@ -17,7 +17,7 @@ import numpy as np
 from safetensors.numpy import save_file
 
 from manyclass import Client, LocalCluster
-from manyclass_core.learning.synthetic import demo_rows
+from manyclass_core.data.synthetic import demo_rows
 from manyclass_server.coordinator import Timing
 from manyclass_server.web.link import sign_in_link
 from tests.rig.relay import Relay

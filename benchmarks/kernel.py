@@ -15,8 +15,8 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
-from manyclass_core.learning.dense.steps import step
-from manyclass_core.learning.softmax import ClassSampler
+from manyclass_core.recipes.dense.steps import step
+from manyclass_core.training.softmax import ClassSampler
 
 # batch, width, classes drawn, classes
 SHAPES = [

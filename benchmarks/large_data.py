@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from manyclass_core.arrays import blocks
+from manyclass_core.numerics.arrays import blocks
 
 WIDTH, ROWS, CLASSES = 256, 600_000, 2_000
 

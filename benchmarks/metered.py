@@ -13,8 +13,8 @@ from manyclass_core.engine.plan import State
 from manyclass_core.engine.progress import Progress
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, perform
-from manyclass_core.evaluation import Evaluation
 from manyclass_core.model.model import Model
+from manyclass_core.scoring.evaluation import Evaluation
 from manyclass_core.settings import Settings
 
 END = "end"

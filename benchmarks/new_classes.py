@@ -17,8 +17,8 @@ from sklearn.metrics import roc_auc_score
 
 from manyclass import ManyClassClassifier, Model
 from manyclass_core.data.objects import as_rows
-from manyclass_core.evaluation import Evaluation
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.scoring.evaluation import Evaluation
 
 DATA = Path.home() / ".cache/manyclass-data"
 ONNX_ROWS = 1000

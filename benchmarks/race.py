@@ -24,7 +24,7 @@ import numpy as np
 from benchmarks.entrants import RACES, Entrant, Race
 from benchmarks.make_data import DATA
 from manyclass_core.data.read import read_rows
-from manyclass_core.tensor_file import save_tensors
+from manyclass_core.io.tensor_file import save_tensors
 
 DOCS = Path(__file__).parents[1] / "docs"
 

@@ -71,7 +71,7 @@ def sparse_cases(folder: Path, rows: int) -> Iterator[Case]:
     values, y = random.random((rows, PAIRS)).round(6), random.integers(0, CLASSES, rows)
     with (path := folder / "rows.svm").open("w") as file:
         for label, row, cells in zip(y, indices.tolist(), values.tolist(), strict=True):
-            print(label, *map("{}:{}".format, row, cells), file=file)
+            print(label, *map("{}:{}".format, row, cells, strict=True), file=file)
     yield "LIBSVM", path, ReadOptions(), "scikit-learn", lambda path: load_svmlight_file(str(path))
     matrix = sparse.csr_array((values.ravel(), indices.ravel(), np.arange(rows + 1) * PAIRS))
     sparse.save_npz(path := folder / "sparse.npz", matrix, compressed=False)
@@ -86,7 +86,7 @@ def text_cases(folder: Path, rows: int) -> Iterator[Case]:
     texts = list(map(" ".join, random.choice(words, (rows, 12)).tolist()))
     labels = [f"class-{number}" for number in random.integers(0, 1 + rows // 10, rows)]
     (path := folder / "lines.txt").write_text(
-        "".join(map("__label__{} {}\n".format, labels, texts))
+        "".join(map("__label__{} {}\n".format, labels, texts, strict=True))
     )
     yield "fastText lines", path, plain, "str.split", lambda path: split_lines(path.read_bytes())
     (zipped := folder / "lines.txt.gz").write_bytes(gzip.compress(path.read_bytes(), 1))

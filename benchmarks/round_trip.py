@@ -32,7 +32,7 @@ from manyclass_core.engine.plan import Next, State, move
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work, worker_half
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 from manyclass_proto.connection import Endpoint
 from manyclass_server.access import Access

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from manyclass_core.learning.synthetic import demo_rows
+from manyclass_core.data.synthetic import demo_rows
 
 REPEATS = 3
 

@@ -61,7 +61,7 @@ def train_omikuji(options, scratch: Path):
         print(*X.shape, len(names), file=file)
         for labels, start, stop in zip(codes, X.indptr, X.indptr[1:], strict=False):
             entries = X.indices[start:stop].tolist(), X.data[start:stop].tolist()
-            features = " ".join(map("{}:{:.4f}".format, *entries))
+            features = " ".join(map("{}:{:.4f}".format, *entries, strict=True))
             print(f"{','.join(map(str, labels))} {features}".rstrip(), file=file)
     settings = omikuji.Model.default_hyper_param()
     settings.n_trees, settings.linear_c = options.trees, options.c

@@ -13,14 +13,14 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.in_process import run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard
-from manyclass_core.learning.dense.basis import gaussian_projection
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.recipes.dense.basis import gaussian_projection
 from manyclass_core.settings import Settings
 
 

@@ -17,14 +17,14 @@ from itertools import islice
 import numpy as np
 
 from benchmarks.metered import END, run, scores, tokens, tuned
-from manyclass_core.arrays import Array
 from manyclass_core.data.rows import Rows
-from manyclass_core.learning.dense.schedule import DRAWS
-from manyclass_core.learning.dense.steps import step
-from manyclass_core.learning.softmax import ClassSampler
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.recipes.dense.schedule import DRAWS
+from manyclass_core.recipes.dense.steps import step
 from manyclass_core.settings import Settings
+from manyclass_core.training.softmax import ClassSampler
 
 SHARDS = 8
 BATCH = 256

@@ -14,7 +14,7 @@ from sklearn.datasets import dump_svmlight_file
 from typer.main import get_command
 
 from manyclass.cli.main import app
-from tests.core.learning.fitting import blobs, fit
+from tests.core.fitting import blobs, fit
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -65,7 +65,9 @@ def samples(tmp_path_factory):
     dump_svmlight_file(X, y, str(folder / "train.svm"))
     (folder / "y.txt").write_text("\n".join(labels))
     (folder / "more.txt").write_text("SKU-1\nSKU-2\n")
-    (folder / "questions.txt").write_text("".join(map("__label__{} {}\n".format, labels, texts)))
+    (folder / "questions.txt").write_text(
+        "".join(map("__label__{} {}\n".format, labels, texts, strict=True))
+    )
     (folder / "questions").mkdir()
     products = pd.DataFrame({"title": texts, "brand": "acme", "sku": labels})
     products.to_csv(folder / "products.csv")

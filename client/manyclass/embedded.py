@@ -22,7 +22,7 @@ from typing import NoReturn
 
 from manyclass_core.process import importing, in_background, release, use_threads
 
-_SHARED = ("manyclass_server.server", "manyclass_worker.worker", "manyclass_core.learning.start")
+_SHARED = ("manyclass_server.server", "manyclass_worker.worker", "manyclass_core.recipes.start")
 _REPLACEABLE = (-signal.SIGKILL, -signal.SIGTERM)  # A worker that crashed would crash again.
 
 
@@ -64,7 +64,7 @@ def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -
 
 def _load() -> None:
     with importing():
-        from manyclass_core.warm_up import warm_up
+        from manyclass_core.numerics.warm_up import warm_up
 
         warm_up()
         release()

@@ -15,7 +15,6 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.labels import UNKNOWN, positions
 from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.rows import Features, Rows
@@ -24,6 +23,7 @@ from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_shards
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import threads_each
 from manyclass_core.settings import Settings
 

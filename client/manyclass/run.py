@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from manyclass_core.errors import InputError, TrainingError, UnreachableError
+from manyclass_core.io.tensor_file import replacing
 from manyclass_core.model.model import Model
 from manyclass_core.status import RoundRecord, RunEvent, RunStatus, from_json
-from manyclass_core.tensor_file import replacing
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle
 from manyclass_proto.connection import Connection
@@ -20,7 +20,7 @@ T = TypeVar("T")
 _RETRY_SECONDS = 0.25
 
 
-def parsed(kind: type[T], reply: bytes) -> T:
+def parsed[T](kind: type[T], reply: bytes) -> T:
     return from_json(kind, pb.Json.FromString(reply).text)
 
 

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array, prefixed
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.read import ReadOptions, expand, is_mapped, read_rows
 from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.engine.task import whole
 from manyclass_core.errors import InputError
-from manyclass_core.tensor_file import DTYPES, save_tensors
+from manyclass_core.io.tensor_file import DTYPES, save_tensors
+from manyclass_core.numerics.arrays import Array, prefixed
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, send
 

@@ -69,7 +69,7 @@ def in_background(function: Callable[..., object], *arguments: object) -> thread
     return thread
 
 
-def ahead(items: Iterator[T]) -> Iterator[T]:
+def ahead[T](items: Iterator[T]) -> Iterator[T]:
     """The same items, none of them None. Another thread makes the next while one is in use."""
     from concurrent.futures import ThreadPoolExecutor
 

@@ -26,7 +26,7 @@ class Communication:
     bytes_up: int = 0
     bytes_of_rows: int = 0  # the part of bytes_down that carried uploaded rows to workers
 
-    def __add__(self, other: "Communication") -> "Communication":
+    def __add__(self, other: Communication) -> Communication:
         return Communication(**{key: vars(other)[key] + own for key, own in vars(self).items()})
 
 
@@ -61,7 +61,7 @@ class Effort:
     transfer_seconds: float = 0.0
     wait_seconds: float = 0.0
 
-    def __add__(self, other: "Effort") -> "Effort":
+    def __add__(self, other: Effort) -> Effort:
         return Effort(**{key: vars(other)[key] + own for key, own in vars(self).items()})
 
 
@@ -122,7 +122,7 @@ def to_json(record: Any) -> str:
     return json.dumps(_plain(record))
 
 
-def from_json(kind: type[T], text: str) -> T:
+def from_json[T](kind: type[T], text: str) -> T:
     """The inverse of `to_json`. Fields that only a later release knows are passed over."""
     return cast(T, typed(kind, json.loads(text)))
 

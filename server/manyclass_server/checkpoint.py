@@ -12,15 +12,15 @@ from pathlib import Path
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, blocks, prefixed, under
-from manyclass_core.engine.board import Board
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.progress import Progress
+from manyclass_core.engine.store import Board
 from manyclass_core.errors import InputError, TrainingError
+from manyclass_core.io.tensor_file import load_tensors, save_tensors
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array, Arrays, blocks, prefixed, under
 from manyclass_core.settings import Settings
 from manyclass_core.status import typed
-from manyclass_core.tensor_file import load_tensors, save_tensors
 
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.safetensors"

@@ -100,7 +100,7 @@ def _bind(server: grpc.Server, config: Config) -> int:
         raise ServerError(f"cannot listen on {config.grpc}") from None
 
 
-def _web_app(monitor: Monitor, config: Config) -> "FastAPI":
+def _web_app(monitor: Monitor, config: Config) -> FastAPI:
     from manyclass_server.web.app import create_app
 
     return create_app(monitor, config)

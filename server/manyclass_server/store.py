@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from manyclass_core.errors import InputError, ServerError, TrainingError, UnknownRunError
+from manyclass_core.io.tensor_file import load_tensors
 from manyclass_core.status import (
     Communication,
     RoundRecord,
@@ -20,7 +21,6 @@ from manyclass_core.status import (
     from_json,
     to_json,
 )
-from manyclass_core.tensor_file import load_tensors
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from manyclass_core.arrays import under
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.plan import State, move
 from manyclass_core.engine.task import values_of
 from manyclass_core.errors import InputError, ServerError
+from manyclass_core.io.tensor_file import save_tensors
 from manyclass_core.limits import check_shards, check_size
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import under
 from manyclass_core.settings import Settings
-from manyclass_core.tensor_file import save_tensors
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames
 from manyclass_proto.conventions import INBOX, PATHS
@@ -42,7 +42,7 @@ def check(request: pb.RunRequest, config: Config) -> Settings:
     try:
         if request.first_move:
             move[request.first_move]
-    except (ImportError, KeyError, ValueError):
+    except ImportError, KeyError, ValueError:
         raise InputError(f"there is no move named {request.first_move!r}") from None
     try:
         return Settings(**_object(request.settings))

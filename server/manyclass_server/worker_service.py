@@ -9,11 +9,11 @@ import grpc
 from google.protobuf.message import Message
 
 from manyclass_core.engine.task import Update, whole
+from manyclass_core.engine.update_checks import check_shapes, check_update
 from manyclass_core.errors import ServerError, StaleLeaseError, TransferError, describe
+from manyclass_core.io.tensor_file import load_tensors
 from manyclass_core.process import release
 from manyclass_core.status import Communication, Effort
-from manyclass_core.tensor_file import load_tensors
-from manyclass_core.update_checks import check_shapes, check_update
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames, next_frame, send
 from manyclass_server import messages as m

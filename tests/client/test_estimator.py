@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from manyclass import InputError, ManyClassClassifier, estimator
-from tests.core.learning.fitting import blobs, streaks
+from tests.core.fitting import blobs, streaks
 
 TEXTS = ["ripe apple", "sweet pear", "apple and pear", "heavy hammer", "sharp saw", "a saw"]
 KINDS = ["fruit"] * 3 + ["tool"] * 3

@@ -13,7 +13,7 @@ import psutil
 import pytest
 
 from manyclass import Client, InputError, LocalCluster, Model, ServerError
-from manyclass_core.learning.synthetic import demo_rows
+from manyclass_core.data.synthetic import demo_rows
 from manyclass_core.process import thread_environment, threads_each, usable_cpus
 from tests.rig import toy
 from tests.rig.rig import until

@@ -3,13 +3,12 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import pytest
 from typer.testing import CliRunner
 
 from manyclass import InputError, Model
 from manyclass.cli.main import app
-from tests.core.learning.fitting import blobs, fit, top1
+from tests.core.fitting import blobs, fit, top1
 
 X, CODES = blobs(1000, 5, 6, noise=0.2)
 Y = np.array(["007", "7", "a b", "字", "new"])[CODES]
@@ -54,7 +53,11 @@ def test_every_export_gives_the_models_answers(model):
     run("export model --out m.onnx --top 2")
     run("export model --out m.npz")
     run("export model --out small --format int8")
-    (labels,) = onnxruntime.InferenceSession("m.onnx").run(["labels"], {"features": X})
+    (labels,) = (
+        pytest.importorskip("onnxruntime")
+        .InferenceSession("m.onnx")
+        .run(["labels"], {"features": X})
+    )
     assert labels.tolist() == model.top_k(X, 2)[0].tolist()
     with np.load("m.npz") as plain:
         assert (plain["labels"][(X @ plain["W"].T + plain["bias"]).argmax(1)] == labels[:, 0]).all()

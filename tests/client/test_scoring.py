@@ -15,7 +15,7 @@ from manyclass_core.data.read import read_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.settings import Settings
 from tests.core.known_answers import model_of
 

@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 
 from manyclass import Client, InputError, ReadOptions
 from manyclass.cli.scoring import commands
-from tests.core.learning.fitting import blobs
+from tests.core.fitting import blobs
 
 
 @pytest.fixture

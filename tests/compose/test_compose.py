@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from manyclass import Client, TokenError, WorkerFiles
-from manyclass_core.learning.synthetic import demo_rows
+from manyclass_core.data.synthetic import demo_rows
 from tests.rig.rig import ROOT, until
 
 docker = pytest.importorskip("docker")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from manyclass_core.data.objects import as_labels
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.familiarity import CUES, Familiarity
 from manyclass_core.model.model import Model
 

@@ -6,7 +6,7 @@ import pytest
 from manyclass.cli.training import train
 from manyclass_core.errors import InputError
 from manyclass_core.settings import Settings
-from tests.core.learning.fitting import blobs, fit
+from tests.core.fitting import blobs, fit
 
 THEOREM = {"method": "paper", "smoothness": 1.0, "pl_constant": 0.1}
 

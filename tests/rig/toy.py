@@ -15,7 +15,7 @@ from manyclass_core.engine.plan import State, move
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task
 from manyclass_core.engine.work import worker_half
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 from manyclass_core.settings import Settings
 

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from manyclass import Model
-from manyclass_core.arrays import blocks
 from manyclass_core.engine.plan import move
 from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Part, Task
 from manyclass_core.engine.work import worker_half
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.numerics.arrays import blocks
 from tests.rig import toy
 
 CLASSES, WIDTH = 1_100_000, 1024

@@ -8,9 +8,9 @@ import pytest
 from benchmarks import chaos
 from manyclass import TrainingError, WorkerFiles
 from manyclass_core.data.objects import as_rows
+from manyclass_core.data.synthetic import demo_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
-from manyclass_core.learning.synthetic import demo_rows
 from manyclass_core.settings import Settings
 from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.coordinator import Timing

@@ -12,7 +12,7 @@ import pytest
 from manyclass import Client, ServerError, TrainingError, UnreachableError
 from manyclass_core.engine.plan import move
 from manyclass_core.engine.work import perform
-from manyclass_core.tensor_file import save_tensors
+from manyclass_core.io.tensor_file import save_tensors
 from manyclass_server.access import Access
 from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.config import Config

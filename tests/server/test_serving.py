@@ -14,8 +14,8 @@ from manyclass_server.access import Access
 from manyclass_server.serving import app
 from manyclass_server.serving.live_model import LiveModel
 from manyclass_server.web.listener import WebListener
+from tests.core.fitting import fit
 from tests.core.known_answers import model_of
-from tests.core.learning.fitting import fit
 
 HEADERS = {"Authorization": "Bearer secret"}
 

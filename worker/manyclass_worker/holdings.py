@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from manyclass_core.arrays import under
 from manyclass_core.data.read import ReadOptions, read_rows
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.task import values_of
 from manyclass_core.engine.work import Shard
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import under
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames
 from manyclass_proto.conventions import PATHS, UPLOADS

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 
-from manyclass_core.arrays import Array, Arrays
+from manyclass_core.numerics.arrays import Array, Arrays
 from manyclass_proto.bundles import Bundle, Frames
 
 

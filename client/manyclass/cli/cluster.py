@@ -199,13 +199,13 @@ def stop_signal() -> threading.Event:
     return stopping
 
 
-def _under_way(client: "Client") -> str:
+def _under_way(client: Client) -> str:
     if (run := client.status().run) is None:
         raise InputError("no run is under way")
     return run
 
 
-def _overview(client: "Client") -> str:
+def _overview(client: Client) -> str:
     runs, workers = client.runs(), client.workers()
     parts = [
         display.workers_table(workers) if workers else "No workers.",

@@ -48,7 +48,7 @@ class Remote:
     tls: Tls = False
     tls_ca: TlsCa = None
 
-    def endpoint(self) -> "Endpoint":
+    def endpoint(self) -> Endpoint:
         os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # It would repeat our own errors.
         from manyclass_proto.connection import Endpoint
 
@@ -56,7 +56,7 @@ class Remote:
             raise InputError("no server: give --server HOST:PORT, or set MANYCLASS_SERVER")
         return Endpoint(self.server, token_of(self.token, self.token_file), self.tls_ca or self.tls)
 
-    def client(self) -> "Client":
+    def client(self) -> Client:
         endpoint = self.endpoint()
         from manyclass.client import Client
 

@@ -42,7 +42,7 @@ def table(rows: Sequence[Sequence[str]], left: int = 1) -> str:
     )
 
 
-def headline(run: "RunStatus") -> str:
+def headline(run: RunStatus) -> str:
     """Where the run stands, in one line."""
     if run.state == "waiting":
         return printable(run.reason)
@@ -61,7 +61,7 @@ def headline(run: "RunStatus") -> str:
 
 
 @contextmanager
-def progress() -> Iterator[Callable[["RunStatus"], None]]:
+def progress() -> Iterator[Callable[[RunStatus], None]]:
     """Gives a function that shows a run on standard error: as a bar, or as lines in a log."""
     if not sys.stderr.isatty():
         yield _Log().show
@@ -82,7 +82,7 @@ class _Log:
         self._place: object = None
         self._seconds = 0.0
 
-    def show(self, run: "RunStatus") -> None:
+    def show(self, run: RunStatus) -> None:
         place = run.state, run.reason, run.phase
         settling = run.state == "waiting" and run.seconds < 1  # for workers that are starting
         if run.ended or settling:
@@ -92,7 +92,7 @@ class _Log:
             print(f"{run.seconds:6.1f} s  {headline(run)}", file=sys.stderr, flush=True)
 
 
-def summary(run: "RunStatus") -> str:
+def summary(run: RunStatus) -> str:
     """What each phase gained on validation rows, and what the run cost."""
     traffic = run.communication
     unlabelled = f" ({run.unlabelled_rows:,} unlabelled left out)" if run.unlabelled_rows else ""
@@ -108,7 +108,7 @@ def summary(run: "RunStatus") -> str:
     return "\n\n".join(filter(None, lines))
 
 
-def runs_table(runs: Sequence["RunStatus"]) -> str:
+def runs_table(runs: Sequence[RunStatus]) -> str:
     rows = [
         (run.id, run.name, headline(run)[:70], *_cells(run.valid_top1, run.valid_loss))
         for run in runs
@@ -116,7 +116,7 @@ def runs_table(runs: Sequence["RunStatus"]) -> str:
     return table([("run", "name", "state", "top-1", "log-loss"), *rows], left=3)
 
 
-def workers_table(workers: Sequence["WorkerStatus"]) -> str:
+def workers_table(workers: Sequence[WorkerStatus]) -> str:
     rows = [
         (
             worker.name,
@@ -129,7 +129,7 @@ def workers_table(workers: Sequence["WorkerStatus"]) -> str:
     return table([("worker", "state", "shards", "rows/s"), *rows], left=3)
 
 
-def _gains(run: "RunStatus") -> str:
+def _gains(run: RunStatus) -> str:
     rows, before = [("on validation rows", "top-1", "log-loss", "gain", "at", "")], None
     kept = max(
         (i for i, reached in enumerate(run.milestones) if reached.name == run.kept), default=-1
@@ -143,7 +143,7 @@ def _gains(run: "RunStatus") -> str:
     return table(rows)
 
 
-def _shard_scores(run: "RunStatus") -> str | None:
+def _shard_scores(run: RunStatus) -> str | None:
     rows = [
         (name, f"{count:,}", *_scored(score))
         for name, count, score in zip(run.shards, run.shard_rows, run.shard_scores, strict=False)
@@ -151,7 +151,7 @@ def _shard_scores(run: "RunStatus") -> str | None:
     return table([("shard", "rows", "top-1", "log-loss"), *rows]) if rows else None
 
 
-def _scored(score: "Score | None") -> tuple[str, str]:
+def _scored(score: Score | None) -> tuple[str, str]:
     return _cells(score.top1, score.log_loss) if score else ("", "")
 
 

@@ -48,7 +48,7 @@ def inspect(
     if classes:
         line = '{{"label": {}, "training_rows": {:.0f}}}\n'.format
         labels = map(json.dumps, map(str, model.classes.tolist()))
-        sys.stdout.writelines(map(line, labels, model.counts.tolist()))
+        sys.stdout.writelines(map(line, labels, model.counts.tolist(), strict=True))
         return
     summary, size = Summary.of(model), model_path.stat().st_size
     if as_json:
@@ -182,28 +182,28 @@ def serve(
         listener.close()
 
 
-def _read_for(model: "Model", data: list[Path], options: ReadOptions) -> "Rows":
+def _read_for(model: Model, data: list[Path], options: ReadOptions) -> Rows:
     from manyclass_core.data.read import read_rows
 
     return read_rows(data, options.expecting(model.kind, model.columns))
 
 
-def _save_changed(before: "Model", after: "Model", out: Path) -> None:
+def _save_changed(before: Model, after: Model, out: Path) -> None:
     after.save(out)
     print(f"Wrote {out}: {len(after.classes):,} classes, from {len(before.classes):,}")
 
 
-def _save_npz(model: "Model", out: Path) -> None:
+def _save_npz(model: Model, out: Path) -> None:
     import numpy as np
 
-    from manyclass_core.tensor_file import replacing
+    from manyclass_core.io.tensor_file import replacing
 
     weights, bias = model.to_linear()
     with replacing(out) as draft, draft.open("wb") as file:
         np.savez(file, W=weights, bias=bias, labels=np.array(model.classes.tolist()))
 
 
-def _in_words(summary: "Summary") -> Iterator[tuple[str, str]]:
+def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:
     from manyclass_core.data.checks import listed, quoted
 
     width = f" of {summary.features:,} features" if summary.features else ""

@@ -47,7 +47,7 @@ def evaluate(
     reject: RejectRate = None,
 ) -> None:
     """Score a model on labelled rows."""
-    from manyclass_core.evaluation import Evaluation
+    from manyclass_core.scoring.evaluation import Evaluation
 
     model = load_model(model_path, reject)
     evaluation = Evaluation(model, at or (1, 3, 5))
@@ -75,8 +75,8 @@ def predict(
 ) -> None:
     """Give each row's likeliest classes, in the order of the input."""
     from manyclass_core.data.read import expand
-    from manyclass_core.predictions import WRITERS, Predictions
-    from manyclass_core.tensor_file import replacing
+    from manyclass_core.io.tensor_file import replacing
+    from manyclass_core.scoring.predictions import WRITERS, Predictions
 
     if top != "all" and not (top.isdecimal() and int(top) > 0):
         raise InputError(f"--top must be a number above 0, or all, not {top!r}")
@@ -96,21 +96,21 @@ def predict(
         write(blocks, file)
 
 
-def load_model(path: Path, reject: float | None = None) -> "Model":
+def load_model(path: Path, reject: float | None = None) -> Model:
     from manyclass_core.model.model import Model
 
     model = Model.load(path)
     return model if reject is None else model.rejecting(reject)
 
 
-def _each_block(
-    score: Callable[["Rows"], T], model: "Model", data: list[Path], options: ReadOptions, k: int
+def _each_block[T](
+    score: Callable[[Rows], T], model: Model, data: list[Path], options: ReadOptions, k: int
 ) -> Iterator[T]:
     """Score the data as the model's training rows were read, in blocks that leave room for k."""
-    from manyclass_core.arrays import blocks
     from manyclass_core.data.checks import located
     from manyclass_core.data.read import read_blocks
     from manyclass_core.data.source import names_of
+    from manyclass_core.numerics.arrays import blocks
 
     size, earlier = 1 + _RANKED_AT_ONCE // min(k, len(model.classes)), 0
     for rows in read_blocks(data, options.expecting(model.kind, model.columns)):

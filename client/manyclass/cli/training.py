@@ -137,7 +137,7 @@ def demo(
         check_output(out, [])
     _check_report(report, [], out)
     with _client(remote, workers, None) as client:
-        from manyclass_core.learning.synthetic import demo_rows
+        from manyclass_core.data.synthetic import demo_rows
 
         rows, test = demo_rows()
         print(f"Training on {len(rows):,} synthetic rows, made up just now.", file=sys.stderr)
@@ -160,7 +160,7 @@ def demo(
 
 
 @contextmanager
-def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterator["Client"]:
+def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterator[Client]:
     if remote.server:
         if workers is not None or threads is not None:
             raise InputError("--workers and --threads are for local runs; a server has its own")
@@ -179,7 +179,7 @@ def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterato
 
 
 @contextmanager
-def _showing(client: "Client", run: "Run", report: Path | None) -> Iterator[None]:
+def _showing(client: Client, run: Run, report: Path | None) -> Iterator[None]:
     """The dashboard's link at once, and the report last, however the run ends."""
     print(f"Dashboard: {client.link(run)}", file=sys.stderr)
     try:
@@ -189,7 +189,7 @@ def _showing(client: "Client", run: "Run", report: Path | None) -> Iterator[None
             run.report(report)
 
 
-def _follow(run: "Run", remote: Remote) -> "RunStatus":
+def _follow(run: Run, remote: Remote) -> RunStatus:
     """Show the run until it ends. Ctrl-C ends it early."""
     try:
         if remote.server:
@@ -205,7 +205,7 @@ def _follow(run: "Run", remote: Remote) -> "RunStatus":
     return run.wait()
 
 
-def _exit_if_cancelled(status: "RunStatus") -> None:
+def _exit_if_cancelled(status: RunStatus) -> None:
     if status.state == "cancelled":
         print(f"manyclass: the run was {status.reason}", file=sys.stderr)
         raise typer.Exit(_INTERRUPTED)

@@ -14,13 +14,13 @@ from distributed import Future
 
 from manyclass.dask.tasks import settled, submit_at
 from manyclass.sources import validation_options
-from manyclass_core.arrays import Arrays
 from manyclass_core.data.checks import check_values, located
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.data.tables import frame_rows
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Arrays
 
 # One partition's X and whichever of y, weights and groups were given: futures, or their values.
 Partition = Mapping[str, Any]

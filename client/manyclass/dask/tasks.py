@@ -12,9 +12,9 @@ from typing import Any, Self
 import distributed
 from threadpoolctl import threadpool_limits
 
-from manyclass_core.arrays import Arrays
 from manyclass_core.data.rows import Rows
 from manyclass_core.errors import ManyClassError, UnreachableError
+from manyclass_core.numerics.arrays import Arrays
 from manyclass_core.process import in_background, usable_cpus
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.connection import Connection, Endpoint

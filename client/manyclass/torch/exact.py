@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from manyclass_core.arrays import blocks
+from manyclass_core.numerics.arrays import blocks
 
 _TILE_ROWS = 1024
 

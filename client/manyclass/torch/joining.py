@@ -21,9 +21,9 @@ from manyclass_core.engine.registry import name_of
 from manyclass_core.engine.task import Task, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError, ManyClassError, StaleLeaseError, TrainingError
-from manyclass_core.learning.network.plan import begin
 from manyclass_core.limits import check_shards
 from manyclass_core.process import in_background
+from manyclass_core.recipes.network.plan import begin
 from manyclass_core.status import RunStatus
 from manyclass_worker.holdings import Holdings
 from manyclass_worker.worker import Worker

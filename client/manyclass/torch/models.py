@@ -9,8 +9,8 @@ from torch import nn
 from manyclass.torch.shared import as_array, assign, shapes_of, shared_tensors
 from manyclass_core.data.objects import as_labels
 from manyclass_core.errors import InputError
-from manyclass_core.learning.network.layout import arrays_of, difference_in_shapes, model_of
 from manyclass_core.model.model import Model
+from manyclass_core.recipes.network.layout import arrays_of, difference_in_shapes, model_of
 
 
 def as_model(linear: nn.Linear, classes: Sequence[str] | Sequence[int] | None = None) -> Model:

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 
 from manyclass.torch import exact
 from manyclass.torch.sampling import Sampler
-from manyclass_core.arrays import blocks
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import blocks
 
 if TYPE_CHECKING:
     from manyclass.torch.head import ProjectedSoftmax
@@ -29,7 +29,7 @@ _LENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 @torch.no_grad()
 def recover(
-    head: "ProjectedSoftmax", batches: Iterable[Batch], valid: Iterable[Batch] | None
+    head: ProjectedSoftmax, batches: Iterable[Batch], valid: Iterable[Batch] | None
 ) -> nn.Linear:
     device = head.weight.device
     linear: nn.Linear = nn.utils.skip_init(
@@ -55,7 +55,7 @@ def recover(
     return linear.to(head.weight.dtype)
 
 
-def _checked(head: "ProjectedSoftmax", batches: Iterable[Batch]) -> Iterator[Batch]:
+def _checked(head: ProjectedSoftmax, batches: Iterable[Batch]) -> Iterator[Batch]:
     device = head.weight.device
     for x, y in batches:
         rows, labels = head.labelled(x.to(device, torch.float32), y.to(device))
@@ -89,7 +89,7 @@ class _Thinned:
 class _Duals:
     """Works in the arrays of the layer that it makes: they hold G, then the step, then the sum."""
 
-    def __init__(self, head: "ProjectedSoftmax", projection: Tensor, linear: nn.Linear) -> None:
+    def __init__(self, head: ProjectedSoftmax, projection: Tensor, linear: nn.Linear) -> None:
         self._head, self._sampler = head, Sampler(head.n_classes)
         self._projection = projection.float()
         self._weight, self._bias = head.weight.float(), head.bias.float()
@@ -122,7 +122,7 @@ class _Duals:
 
     def become_step(self) -> None:
         # Here, since it loads the whole dense method.
-        from manyclass_core.learning.dense.recovery import damping
+        from manyclass_core.recipes.dense.recovery import damping
 
         assert self._origin is not None
         mean = self._moments[-1, :-1] / self.rows

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from manyclass_core.arrays import Array
-from manyclass_core.learning.softmax import ClassSampler
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.softmax import ClassSampler
 
 # The chances take a pass over all classes, so they are renewed only as the labels seen grow.
 _RENEWAL = 1.25

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from manyclass.torch.head import ProjectedSoftmax
-from manyclass_core.arrays import Array
 from manyclass_core.engine.task import Shape
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 
 def head_of(module: nn.Module) -> ProjectedSoftmax:

@@ -18,9 +18,9 @@ from manyclass_core.engine.merge import change
 from manyclass_core.engine.task import Part, Task, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError, TrainingError
-from manyclass_core.learning.network import plan
-from manyclass_core.learning.network.layout import Description
-from manyclass_core.learning.stages import loss_part
+from manyclass_core.recipes.network import plan
+from manyclass_core.recipes.network.layout import Description
+from manyclass_core.training.stages import loss_part
 
 
 @dataclass(eq=False)

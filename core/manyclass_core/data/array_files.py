@@ -11,13 +11,13 @@ from typing import IO, Any
 import numpy as np
 from numpy.lib import format as npy
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.checks import located
 from manyclass_core.data.columns import Names
 from manyclass_core.data.objects import annotated, as_features
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import Source, first_line
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 _SPARSE_ARRAYS = {"format", "shape", "data"}
 _EMPTY_ROWS = 1 << 24
@@ -58,7 +58,7 @@ def read_npz(source: Source) -> Iterator[Rows]:
 
 
 def read_tensors(source: Source) -> Iterator[Rows]:
-    from manyclass_core.tensor_file import load_tensors
+    from manyclass_core.io.tensor_file import load_tensors
 
     try:
         rows = Rows.from_arrays(load_tensors(source.path)[0])

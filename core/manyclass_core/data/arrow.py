@@ -13,9 +13,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.numerics.arrays import Array
 
 ArrowArray = Any
 Tidy = Callable[[str], str]

@@ -8,7 +8,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.arrow import (
     ArrowArray,
     is_list,
@@ -18,6 +17,7 @@ from manyclass_core.data.arrow import (
 )
 from manyclass_core.data.checks import quoted
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 Content = Literal["nothing", "numbers", "vectors", "text", "other"]
 # What is known of the decimal mark. One that is "likely ." is so wherever plain numbers result.

@@ -5,10 +5,10 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.errors import InputError
 from manyclass_core.limits import MAX_WIDTH
+from manyclass_core.numerics.arrays import Array, blocks
 
 FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
 MOST_COLUMNS = 2 * MAX_WIDTH

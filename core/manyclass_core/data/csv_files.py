@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.arrow import ArrowArray, scalar
 from manyclass_core.data.checks import check_columns, quoted
 from manyclass_core.data.csv_header import Header, find_header
@@ -18,6 +17,7 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import LONGEST_LINE, Source, bare_cells
 from manyclass_core.data.tables import Layout, arrow_errors
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import ahead
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.scanner import scan
 from manyclass_core.data.source import Source, count
+from manyclass_core.numerics.arrays import Array
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
 _WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()

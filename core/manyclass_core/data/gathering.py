@@ -7,11 +7,11 @@ from itertools import chain
 
 import numpy as np
 
-from manyclass_core.arrays import blocks
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Ragged, RaggedPile, Strings
 from manyclass_core.data.rows import Rows
-from manyclass_core.spill import BLOCK, Pile
+from manyclass_core.io.spill import BLOCK, Pile
+from manyclass_core.numerics.arrays import blocks
 
 _IN_MEMORY = 128 << 20
 

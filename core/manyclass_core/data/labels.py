@@ -11,10 +11,10 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, blocks, prefixed, under
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.errors import InputError
-from manyclass_core.spill import BLOCK, by_blocks
+from manyclass_core.io.spill import BLOCK, by_blocks
+from manyclass_core.numerics.arrays import Array, Arrays, blocks, prefixed, under
 
 UNKNOWN = -1
 

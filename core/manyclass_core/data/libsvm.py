@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.checks import FLOAT32_MAX, quoted
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.data.scanner import scan
 from manyclass_core.data.source import Source, count
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*\n")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?=(\.0*)?$)")

@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.checks import check_values, located, quoted
 from manyclass_core.data.labels import Labels, as_strings
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Rows, Sparse
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 _COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
 

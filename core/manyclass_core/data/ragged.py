@@ -7,9 +7,9 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, blocks
 from manyclass_core.errors import InputError
-from manyclass_core.spill import BLOCK, Pile, by_blocks
+from manyclass_core.io.spill import BLOCK, Pile, by_blocks
+from manyclass_core.numerics.arrays import Array, Arrays, blocks
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from typing import cast
 
 import numpy as np
 
-from manyclass_core.arrays import blocks
 from manyclass_core.data.array_files import maps_in_place, npy_array
 from manyclass_core.data.checks import check_values
 from manyclass_core.data.gathering import gather
@@ -19,6 +18,7 @@ from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, names_of, opened
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import blocks
 
 __all__ = ["ReadOptions", "expand", "is_mapped", "read_blocks", "read_labels", "read_rows"]
 

@@ -6,11 +6,11 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import Kind as Kind
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array
+from manyclass_core.numerics.arrays import Array
 
 Loop = Callable[..., Any]
 
@@ -26,7 +26,7 @@ def scan(loop: Loop, content: Array, *arguments: Any, calling: tuple[Loop, ...] 
 def _compiled(loop: Loop, calling: tuple[Loop, ...]) -> Loop:
     from numba.extending import register_jitable
 
-    from manyclass_core.jit import kernel
+    from manyclass_core.numerics.jit import kernel
 
     for function in calling:
         register_jitable(function)

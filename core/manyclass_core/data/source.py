@@ -96,7 +96,7 @@ def _files_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def opened(path: Path, options: ReadOptions) -> Iterator["Source"]:
+def opened(path: Path, options: ReadOptions) -> Iterator[Source]:
     """The file, with its name put on every failure to read it. A pipe is spooled to disk first."""
     with located(names_of([path])):
         try:

@@ -104,6 +104,6 @@ def _syntax_error(line: bytes) -> str | None:
         loads(line.rstrip(), parse_constant=constants.append)
     except JSONDecodeError as error:
         return f"{error.msg} at character {error.pos + 1} of {quoted(error.doc)}"
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
     return f"{constants[0]} is not a finite number" if constants else None

@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyclass_core.arrays import Array
 from manyclass_core.data import arrow
 from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.cells import (
@@ -28,6 +27,7 @@ from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.source import first_line
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
 
 # How pandas names a saved index. As a feature it would give away the order of the rows.
 _INDEX = re.compile(r"\s*|Unnamed: \d+|__index_level_\d+__")

@@ -7,8 +7,8 @@ from contextlib import suppress
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.plan import State, play
 from manyclass_core.engine.task import Task, Update
+from manyclass_core.engine.update_checks import check_update
 from manyclass_core.engine.work import Shard, Work, perform
-from manyclass_core.update_checks import check_update
 
 
 def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:

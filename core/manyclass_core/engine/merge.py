@@ -6,11 +6,11 @@ from typing import Literal
 import numpy as np
 from ml_dtypes import bfloat16
 
-from manyclass_core.arrays import Array, row_blocks
-from manyclass_core.engine.board import Board
+from manyclass_core.engine.store import Board
 from manyclass_core.engine.task import Part, Shape, Update
-from manyclass_core.jit import kernel
-from manyclass_core.rounding import Bits, rounded, unpacked
+from manyclass_core.numerics.arrays import Array, row_blocks
+from manyclass_core.numerics.jit import kernel
+from manyclass_core.numerics.quantisation import Bits, quantised, unpacked
 
 Rule = Literal["agreement", "mean", "sum"]
 
@@ -75,9 +75,9 @@ def coarse(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]
 
     `merge` and `row_sums` take it as they take any array of this name.
     """
-    multiples, steps = rounded(matrix, bits, rows)
+    codes, steps = quantised(matrix, bits, rows)
     listed = None if len(rows) == len(matrix) else rows.astype(np.int32)
-    return {name: Part(multiples, listed), f"{name}.steps": Part(steps)}
+    return {name: Part(codes, listed), f"{name}.steps": Part(steps)}
 
 
 def coarse_shapes(name: str, shape: Shape) -> dict[str, Shape]:

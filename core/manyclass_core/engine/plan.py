@@ -7,20 +7,20 @@ resumed from it repeats the interrupted move and reaches the same model.
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeVar
 
-from manyclass_core.engine.board import Board
 from manyclass_core.engine.progress import Progress
 from manyclass_core.engine.registry import Registry, name_of
+from manyclass_core.engine.store import Board
 from manyclass_core.engine.task import Task, Update
 from manyclass_core.model.model import Model
 from manyclass_core.settings import Settings
 
 T = TypeVar("T")
 
-Rounds: TypeAlias = Generator[Task, Sequence[Update], T]
-Move: TypeAlias = Callable[["State"], Rounds["Move | None"]]
-Next: TypeAlias = Rounds[Move | None]
+type Rounds[T] = Generator[Task, Sequence[Update], T]
+type Move = Callable[["State"], Rounds["Move | None"]]
+type Next = Rounds[Move | None]
 
 move: Registry[Move] = Registry()
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 from importlib import import_module
-from typing import Any, Generic, TypeVar, cast
+from typing import Any, TypeVar, cast
 
-_METHODS = "manyclass_core.learning."
+_METHODS = "manyclass_core.recipes."
 
 Entry = TypeVar("Entry", bound=Callable[..., Any])
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -14,7 +14,7 @@ def name_of(function: Callable[..., Any]) -> str:
     return f"{function.__module__.removeprefix(_METHODS)}.{function.__name__}"
 
 
-class Registry(Generic[Entry]):
+class Registry[Entry: Callable[..., Any]]:
     """A decorator. Only what it has marked can be looked up; modules load on first use."""
 
     def __init__(self) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from manyclass_core.arrays import Array
+from manyclass_core.numerics.arrays import Array
 
 Shape = tuple[int, ...]
 

@@ -6,10 +6,10 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from manyclass_core.arrays import Array
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.registry import Registry
 from manyclass_core.engine.task import Task, Update
+from manyclass_core.numerics.arrays import Array
 
 T = TypeVar("T")
 

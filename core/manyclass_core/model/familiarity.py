@@ -11,8 +11,8 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays
 from manyclass_core.model.shortlist import Shortlist, log_sum_exp
+from manyclass_core.numerics.arrays import Array, Arrays
 
 CUES = 5
 LEAST_ROWS = 20

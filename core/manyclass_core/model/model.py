@@ -6,17 +6,17 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-from manyclass_core.arrays import Array, Arrays
 from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.errors import InputError
 from manyclass_core.model import export, storage
-from manyclass_core.model.encoder import Encoder
+from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.familiarity import LEAST_ROWS, Familiarity
-from manyclass_core.model.landmarks import Landmarks
+from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.model.ranking import Ranking, rank
 from manyclass_core.model.shortlist import all_logits
+from manyclass_core.numerics.arrays import Array, Arrays
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -37,7 +37,7 @@ class Model:
     familiarity: Familiarity | None = None  # None where there were no validation rows
     reject: float | None = None  # rows whose familiarity is below this are "none of these"
     columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
-    landmarks: Landmarks | None = None  # of a dense model that has left the closed form
+    prototypes: Prototypes | None = None  # of a dense model that has left the closed form
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
 
     @property
@@ -64,15 +64,15 @@ class Model:
         """rows × classes, so only for as many rows as that leaves room for."""
         return all_logits(self.encoder.encode(features), self.weights, self.bias)
 
-    def add_classes(self, X: Any, y: Any = None, weights: Any = None) -> "Model":
+    def add_classes(self, X: Any, y: Any = None, weights: Any = None) -> Model:
         """This model with the classes in `y` too, each enrolled from its rows with no training."""
-        from manyclass_core.model.enrolment import add_classes
+        from manyclass_core.updating.classes import add_classes
 
         return add_classes(self, as_rows(X, y, weights, columns=self.columns))
 
-    def remove_classes(self, labels: Iterable[int | str] | int | str) -> "Model":
+    def remove_classes(self, labels: Iterable[int | str] | int | str) -> Model:
         """This model without those classes. The others keep their order of likelihood."""
-        from manyclass_core.model.enrolment import remove_classes
+        from manyclass_core.updating.classes import remove_classes
 
         names = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
         return remove_classes(self, as_labels(list(names)).names)

@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from manyclass_core.arrays import Array, blocks
 from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError, RowError
-from manyclass_core.model.encoder import Encoded
+from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.familiarity import cues_of
 from manyclass_core.model.shortlist import (
     BLOCK_ROWS,
@@ -25,6 +24,7 @@ from manyclass_core.model.shortlist import (
     plain_shortlist,
     tiled_shortlist,
 )
+from manyclass_core.numerics.arrays import Array, blocks
 
 if TYPE_CHECKING:
     from manyclass_core.model.model import Model
@@ -36,7 +36,7 @@ _all_cores = threading.Lock()
 
 @dataclass(frozen=True, eq=False)
 class Ranking(Shortlist):
-    model: "Model"
+    model: Model
     lengths: Array  # of the encoded rows
     truth: Ragged  # each row's true class positions
     true_logits: Array  # one for each of `truth.values`; −inf for an UNKNOWN class
@@ -92,7 +92,7 @@ class Ranking(Shortlist):
         return cues_of(chosen, self.lengths[rows], self.model.weights, self.model.bias)
 
 
-def rank(model: "Model", features: Features, k: int, truth: Ragged | None) -> Ranking:
+def rank(model: Model, features: Features, k: int, truth: Ragged | None) -> Ranking:
     if k < 1:
         raise InputError(f"the number of classes to return must be at least 1, not {k}")
     rows, k = len(features), min(k, len(model.weights))
@@ -118,7 +118,7 @@ def rank(model: "Model", features: Features, k: int, truth: Ragged | None) -> Ra
     return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
 
 
-def _logits_of(truth: Ragged, encoded: Encoded, model: "Model") -> Array:
+def _logits_of(truth: Ragged, encoded: Encoded, model: Model) -> Array:
     rows, classes = truth.owners, truth.values
     logits = np.vecdot(encoded.vectors[rows], model.weights[classes]) + model.bias[classes]
     if encoded.extra_logits is not None and len(rows):
@@ -126,7 +126,7 @@ def _logits_of(truth: Ragged, encoded: Encoded, model: "Model") -> Array:
     return np.where(classes == UNKNOWN, -np.inf, logits)
 
 
-def _on_all_cores(job: Callable[[slice], T], rows: int) -> list[T]:
+def _on_all_cores[T](job: Callable[[slice], T], rows: int) -> list[T]:
     """Run blocks of rows on as many threads as BLAS has, each with a single-threaded BLAS.
 
     Left to its own threads, BLAS would idle them all while one core sifts its product.

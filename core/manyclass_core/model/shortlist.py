@@ -6,8 +6,8 @@ from typing import Protocol
 
 import numpy as np
 
-from manyclass_core.arrays import Array, blocks
-from manyclass_core.model.encoder import Encoded
+from manyclass_core.model.encoders.base import Encoded
+from manyclass_core.numerics.arrays import Array, blocks
 
 BLOCK_ROWS = 1024
 TILE_LOGITS = 1 << 19
@@ -63,7 +63,7 @@ def plain_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Sh
 
 def tiled_shortlist(encoded: Encoded, weights: Weights, bias: Array, k: int) -> Shortlist:
     """For at most BLOCK_ROWS rows, against any number of classes."""
-    from manyclass_core.model.sifting import sift
+    from manyclass_core.model.streaming_top_k import sift
 
     rows = len(encoded.vectors)
     positions = np.zeros((rows, k), np.int32)

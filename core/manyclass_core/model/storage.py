@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from manyclass_core.arrays import Array, Arrays, prefixed, under
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
-from manyclass_core.model.dense_encoder import DenseEncoder
-from manyclass_core.model.encoder import Encoder
+from manyclass_core.io.tensor_file import load_tensors, save_tensors
+from manyclass_core.model.encoders.base import Encoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.familiarity import Familiarity
-from manyclass_core.model.landmarks import Landmarks
-from manyclass_core.rounding import restored, rounded
-from manyclass_core.tensor_file import load_tensors, save_tensors
+from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
+from manyclass_core.numerics.quantisation import dequantised, quantised
 
 if TYPE_CHECKING:
     from manyclass_core.model.model import Model
@@ -25,10 +25,10 @@ _FORMAT = "manyclass.model"
 _ROUNDED = ("weights", "landmarks.means", "encoder.table")
 
 
-def save(model: "Model", path: Path, int8: bool) -> None:
+def save(model: Model, path: Path, int8: bool) -> None:
     arrays = to_arrays(model)
     for name in arrays.keys() & set(_ROUNDED if int8 else ()):
-        arrays[name], arrays[f"steps.{name}"] = rounded(arrays[name])
+        arrays[name], arrays[f"steps.{name}"] = quantised(arrays[name])
     save_tensors(path, arrays, {"format": _FORMAT, "format_version": str(FORMAT_VERSION)})
 
 
@@ -44,7 +44,7 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
         )
     try:
         for name, steps in under("steps", arrays).items():
-            arrays[name] = restored((arrays[name], steps))
+            arrays[name] = dequantised((arrays[name], steps))
         return from_arrays(arrays)
     except KeyError as error:
         raise InputError(f"{path}: a damaged model ({error} is missing)") from error
@@ -52,7 +52,7 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
         raise InputError(f"{path}: a damaged model ({error})") from error
 
 
-def to_arrays(model: "Model") -> Arrays:
+def to_arrays(model: Model) -> Arrays:
     about = {
         "columns": model.columns,
         "encoder": model.encoder.name,
@@ -68,7 +68,7 @@ def to_arrays(model: "Model") -> Arrays:
         **prefixed("encoder", model.encoder.to_arrays()),
         **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
         **prefixed("network", model.network),
-        **prefixed("landmarks", model.landmarks.to_arrays() if model.landmarks else {}),
+        **prefixed("landmarks", model.prototypes.to_arrays() if model.prototypes else {}),
     }
 
 
@@ -81,7 +81,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         raise ValueError("its classes, weights, bias and counts differ in length")
     encoder = _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays))
     encoder.check(*weights.shape)
-    familiarity, landmarks = under("familiarity", arrays), under("landmarks", arrays)
+    familiarity, prototypes = under("familiarity", arrays), under("landmarks", arrays)
     return {
         "classes": classes,
         "encoder": encoder,
@@ -92,7 +92,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
         "columns": tuple(about["columns"]),
-        "landmarks": Landmarks.from_arrays(landmarks) if landmarks else None,
+        "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,
         "network": under("network", arrays),
     }
 
@@ -102,6 +102,6 @@ def _encoder_named(name: str) -> type[Encoder]:
         return DenseEncoder
     if name != "sparse":
         raise ValueError(f"its encoder {name!r} is unknown")
-    from manyclass_core.model.sparse_encoder import SparseEncoder
+    from manyclass_core.model.encoders.sparse import SparseEncoder
 
     return SparseEncoder

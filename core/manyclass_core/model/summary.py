@@ -7,7 +7,7 @@ import numpy as np
 
 from manyclass_core.data.labels import as_strings
 from manyclass_core.data.rows import Kind
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 
 _COMMONEST = 5

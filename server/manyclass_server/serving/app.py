@@ -13,7 +13,7 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.model.summary import Summary
-from manyclass_core.predictions import Predictions, write_jsonl
+from manyclass_core.scoring.predictions import Predictions, write_jsonl
 from manyclass_server.access import Access
 from manyclass_server.serving.live_model import LiveModel
 from manyclass_server.web.guard import guarded_app

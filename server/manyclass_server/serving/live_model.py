@@ -9,7 +9,7 @@ import numpy as np
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.errors import describe
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 
 _log = logging.getLogger(__name__)

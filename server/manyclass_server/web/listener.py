@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class WebListener:
     """Serves the app that `build` makes, in a thread of its own, until it is closed."""
 
-    def __init__(self, address: str, access: Access, build: Callable[[], "FastAPI"]) -> None:
+    def __init__(self, address: str, access: Access, build: Callable[[], FastAPI]) -> None:
         self._socket = access.listen(address)
         # Connections inherit this. asyncio sets it only on sockets that it made, and without it a
         # body waits 40 ms for its headers to be acknowledged.
@@ -37,7 +37,7 @@ class WebListener:
                 self._server.should_exit = True
         self._thread.join()
 
-    def _serve(self, access: Access, build: Callable[[], "FastAPI"]) -> None:
+    def _serve(self, access: Access, build: Callable[[], FastAPI]) -> None:
         with self._socket, self._closing:
             with selectors.DefaultSelector() as selector:
                 selector.register(self._socket, selectors.EVENT_READ)
@@ -50,7 +50,7 @@ class WebListener:
             self._server.run([self._socket])
 
 
-def _uvicorn(app: "FastAPI", access: Access) -> "uvicorn.Server":
+def _uvicorn(app: FastAPI, access: Access) -> uvicorn.Server:
     import uvicorn
 
     settings = uvicorn.Config(

@@ -15,7 +15,7 @@ import pytest
 from manyclass import Client, InputError, ReadOptions, TrainingError, UnreachableError
 from manyclass.dask import train
 from manyclass_core.engine.work import Work
-from tests.core.learning.fitting import streaks, top1
+from tests.core.fitting import streaks, top1
 from tests.rig.faulty import before_call, fire
 from tests.rig.rig import until
 

@@ -3,9 +3,9 @@ import mmap
 import numpy as np
 import pytest
 
-from manyclass_core import spill
 from manyclass_core.data import gathering
 from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.io import spill
 from tests.core.data.plain import features, labels
 
 NUMBERS = range(9)

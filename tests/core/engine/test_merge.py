@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from manyclass_core.engine.board import Board
 from manyclass_core.engine.merge import change, coarse, merge, row_sums
+from manyclass_core.engine.store import Board
 from manyclass_core.engine.task import Part
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from manyclass_core.model.dense_encoder import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 
 

@@ -2,7 +2,6 @@ from dataclasses import replace
 
 import numpy as np
 import onnx
-import onnxruntime
 import pytest
 
 from manyclass_core.errors import InputError
@@ -13,7 +12,11 @@ X = np.random.default_rng(1).standard_normal((200, 12), np.float32)
 
 def run_onnx(path):
     onnx.checker.check_model(path, full_check=True)
-    return onnxruntime.InferenceSession(path).run(["labels", "probabilities"], {"features": X})
+    return (
+        pytest.importorskip("onnxruntime")
+        .InferenceSession(path)
+        .run(["labels", "probabilities"], {"features": X})
+    )
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from manyclass_core.errors import InputError
-from tests.core.learning.fitting import blobs, fit
+from tests.core.fitting import blobs, fit
 
 X, y = blobs(6000, 60, 24, seed=1)
 KNOWN = y < 50

@@ -6,8 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from manyclass_core.data.ragged import Strings
-from manyclass_core.model.featuriser import Featuriser
-from manyclass_core.model.vocabulary import CONSTANT, tallies
+from manyclass_core.model.encoders.featuriser import Featuriser
+from manyclass_core.model.encoders.vocabulary import CONSTANT, tallies
 
 WORDS, PAIRS, GRAMS = {0}, {1}, {2, 3}
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from manyclass_core.model.model import Model
-from tests.core.learning.fitting import fit, top1
+from tests.core.fitting import fit, top1
 
 FOLDER = Path(__file__).with_name("format_1")
 ANSWERS = json.loads((FOLDER / "answers.json").read_text("utf-8"))

@@ -12,9 +12,9 @@ from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.errors import InputError
 from manyclass_core.model import ranking, shortlist
-from manyclass_core.model.encoder import Encoded
-from manyclass_core.model.sparse_term import SparseTerm
-from manyclass_core.model.term_logits import TermLogits
+from manyclass_core.model.encoders.base import Encoded
+from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.encoders.term_logits import TermLogits
 
 
 @pytest.fixture(params=["plain", "tiled"])

@@ -4,8 +4,8 @@ import pytest
 from manyclass_core.data.objects import as_rows
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
-from tests.core.learning.fitting import fit
-from tests.core.learning.sparse.corpus import baskets, topics
+from tests.core.fitting import fit
+from tests.core.recipes.sparse.corpus import baskets, topics
 
 
 @pytest.fixture(scope="module", params=[topics, baskets])

@@ -5,9 +5,9 @@ import pytest
 from safetensors.numpy import load_file
 
 from manyclass_core.errors import InputError
+from manyclass_core.io.tensor_file import load_tensors, replacing, save_tensors
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.model import Model
-from manyclass_core.tensor_file import load_tensors, replacing, save_tensors
 
 
 @pytest.fixture

@@ -1,0 +1,1 @@
+"""Tensor files, and arrays that spill to disk."""

@@ -1,1 +1,0 @@
-"""The methods: their mathematics, kernels and plans."""

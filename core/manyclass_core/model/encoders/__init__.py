@@ -1,0 +1,1 @@
+"""What turns raw features into the vectors that class weights multiply."""

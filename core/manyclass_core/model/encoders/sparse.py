@@ -1,0 +1,136 @@
+"""The encoder of text and sparse rows: a row x becomes scale × normalise(xE)."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import ClassVar, Self
+
+import numpy as np
+from ml_dtypes import bfloat16
+
+from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.rows import Features, Kind
+from manyclass_core.model.encoders.base import Encoded
+from manyclass_core.model.encoders.featuriser import Featuriser
+from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.encoders.term_logits import TermLogits
+from manyclass_core.model.encoders.vocabulary import Matrix, Usage, Vocabulary, tallies
+from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
+
+# Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
+_FEW, _MOST = 1 << 12, 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class SparseEncoder:
+    """The vocabulary's first columns have a row in the table; the rest serve the term alone."""
+
+    name: ClassVar[str] = "sparse"
+
+    featuriser: Featuriser | None  # None for sparse rows
+    vocabulary: Vocabulary
+    table: Array  # E: embedded features × width, bfloat16 or float32
+    scale: float
+    term: SparseTerm | None = None
+
+    @property
+    def kind(self) -> Kind:
+        return "sparse" if self.featuriser is None else "text"
+
+    def encode(self, features: Features) -> Encoded:
+        blocks = [self.vocabulary.weigh(tally) for tally in tallies(features, self.featuriser)]
+        sums = []
+        for matrix, columns in blocks:
+            embedded = columns < len(self.table)
+            rows = np.zeros((len(columns), self.table.shape[1]), np.float32)
+            rows[embedded] = self.table[columns[embedded]]
+            sums.append(matrix @ rows)
+        return self.encoded(self.vocabulary.stacked(blocks), np.concatenate(sums))
+
+    def encoded(self, matrix: Matrix, sums: Array) -> Encoded:
+        """From X and XE."""
+        extra = None if self.term is None else TermLogits(self.term, matrix)
+        return Encoded(normalised(sums) * self.scale, extra)
+
+    def for_classes(self, sources: Array) -> Self:
+        return self if self.term is None else replace(self, term=self.term.for_classes(sources))
+
+    def with_features(self, usage: Usage, characters: Array, rows: int, least: float) -> Self:
+        """This encoder once it has met more features, in `rows` rows all told.
+
+        New features that `least` rows have are embedded, for now as zeros.
+        """
+        old, kept = self.vocabulary.recounted(usage), len(self.table)
+        usage = usage[old.lacks(usage.keys)]
+        count = min(max(int(np.count_nonzero(usage.rows >= least)), _FEW), _MOST, len(usage.keys))
+        added = Vocabulary.fit(usage, rows, np.empty(len(usage.keys), np.int32))
+        # Common features lie together, where a processor's cache can hold them.
+        order = np.argsort(-usage.rows, kind="stable")
+        added.columns[order[:count]] = np.arange(kept, kept + count)
+        added.columns[order[count:]] = np.arange(len(old) + count, len(old) + len(order))
+        moved = np.where(old.columns < kept, old.columns, old.columns + count)
+        vocabulary = replace(old, columns=moved).joined(added)
+        sources = np.full(len(vocabulary), UNKNOWN)
+        sources[moved] = old.columns
+        return replace(
+            self,
+            featuriser=self.featuriser and self.featuriser.knowing(characters),
+            vocabulary=vocabulary,
+            table=np.pad(self.table.astype(bfloat16), ((0, count), (0, 0))),
+            term=None if self.term is None else self.term.for_features(sources),
+        )
+
+    def compact(self) -> Self:
+        """As it is saved: with no feature that nothing uses."""
+        vocabulary = self.vocabulary
+        if self.term is None:
+            vocabulary = vocabulary[vocabulary.columns < len(self.table)]
+        return replace(self, vocabulary=vocabulary)
+
+    def check(self, classes: int, width: int) -> None:
+        columns = self.vocabulary.columns
+        if self.table.shape[1:] != (width,):
+            raise ValueError(f"its table is not {width} wide")
+        if len(columns) and not 0 <= columns.min() <= columns.max() < len(self.vocabulary):
+            raise ValueError("its vocabulary has a column out of range")
+        if self.term is not None and self.term.sums.shape != (len(self.vocabulary), classes):
+            raise ValueError("its sparse term does not fit its features and classes")
+
+    def to_arrays(self) -> Arrays:
+        return {
+            "table": self.table,
+            "scale": np.array([self.scale]),
+            **prefixed("vocabulary", self.vocabulary.to_arrays()),
+            **prefixed("featuriser", self.featuriser.to_arrays() if self.featuriser else {}),
+            **prefixed("term", self.term.to_arrays() if self.term else {}),
+        }
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(
+            featuriser_in(arrays),
+            Vocabulary.from_arrays(under("vocabulary", arrays)),
+            arrays["table"],
+            float(arrays["scale"][0]),
+            term_in(arrays),
+        )
+
+
+def featuriser_in(arrays: Mapping[str, Array]) -> Featuriser | None:
+    stored = under("featuriser", arrays)
+    return Featuriser.from_arrays(stored) if stored else None
+
+
+def term_in(arrays: Mapping[str, Array]) -> SparseTerm | None:
+    stored = under("term", arrays)
+    return SparseTerm.from_arrays(stored) if stored else None
+
+
+def lengths_of(vectors: Array) -> Array:
+    lengths: Array = np.sqrt(np.vecdot(vectors, vectors))
+    return lengths
+
+
+def normalised(vectors: Array) -> Array:
+    """Scale each row to length 1, in place. A row of zeros stays so."""
+    vectors /= np.maximum(lengths_of(vectors), 1e-20)[:, None]
+    return vectors

@@ -1,0 +1,112 @@
+"""Which stage comes next, from what the last one gained. It counts work, never seconds."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from manyclass_core.training.link import SERVER_SPEED, affordable_rounds
+from manyclass_core.training.stages import Stage
+
+DRAWS = 300
+
+_HALVINGS = 3
+_MOST_STAGES = 16
+_SLIGHT_TRAFFIC = 1 << 22  # bytes a round
+
+
+def projected_width(rows: int, width: int, classes: int) -> int:
+    """m. A projection is skipped where it would save little."""
+    small = rows * width * (width + min(classes, 500)) < 1e10
+    if small or classes < width / 8 or (width <= 384 and classes <= 250_000):
+        return width
+    return min(width, 256 if classes <= 250_000 else 128)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    rows: int
+    classes: int
+    width: int  # of the weights being trained
+    shards: int
+    from_zero: bool = False
+    link_speed: float | None = None
+    alike: bool = True  # whether the shards hold the same mix of classes
+
+    @property
+    def batch(self) -> int:
+        return int(np.clip(self.rows // (32 * self.shards), 16, 256))
+
+    @property
+    def passes(self) -> float:
+        """A stage's length. Small data needs a number of steps more than a number of passes."""
+        least = 1 if self.from_zero else 2 / 3  # From zero, a row that is not met is not known.
+        return max(least, min(64 * self.batch * self.shards / self.rows, 4))
+
+    @property
+    def flops(self) -> float:
+        """Of a stage."""
+        return 4 * self.passes * self.rows * self.width * min(self.classes, DRAWS + self.batch)
+
+    @property
+    def bar(self) -> float:
+        """The share of the loss that a stage must gain to pay: less is asked of cheap ones."""
+        return float(np.clip(0.01 * (self.flops / 1e11) ** (1 / 3), 0.001, 0.02))
+
+    @property
+    def step_size(self) -> float:
+        return 0.64 / math.sqrt(self.width)
+
+    @property
+    def cheap_rounds(self) -> float:
+        """In a stage. Shards that differ need their rounds, so only a stated link denies them."""
+        traffic = 2 * self.shards * self.classes * self.width  # a byte a weight, each way
+        worth_saving = self.alike and traffic > _SLIGHT_TRAFFIC
+        speed = self.link_speed or (SERVER_SPEED if worth_saving else math.inf)
+        return affordable_rounds(speed, self.flops / self.shards, traffic)
+
+    @property
+    def thrifty(self) -> bool:
+        """Whether even one round is so dear that a little accuracy is given for fewer bits."""
+        return self.cheap_rounds < 2 / 3
+
+    def unpromising(self, explained: float) -> bool:
+        """Whether stages are dear, and their start explains nearly all."""
+        return explained > 0.9 and self.bar > 0.005
+
+    def first_course(self, loss: float, explained: float, step_size: float | None) -> Course:
+        """Where they are unpromising, one careful stage is tried."""
+        halvings = 2 if self.unpromising(explained) else 0
+        return Course(step_size or self.step_size / 2**halvings, loss, halvings=halvings)
+
+    def stage(self, number: int, step_size: float) -> Stage:
+        """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
+        wanted = math.ceil(min(2 * self.shards, 6) / 2**number)
+        rounds = max(1, int(min(wanted, self.cheap_rounds)))
+        return Stage(step_size, self.passes, rounds, self.batch)
+
+
+@dataclass(frozen=True)
+class Course:
+    """How a phase's stages have gone so far."""
+
+    step_size: float
+    loss: float  # of the best model of the phase
+    stages: int = 0
+    halvings: int = 0
+    paid: bool = False  # whether any stage has clearly beaten the closed form
+    over: bool = False
+
+    def after(self, loss: float, paid: bool, schedule: Schedule) -> Course:
+        """Large gains keep the step, small ones halve it, and a stage that lost quarters it."""
+        gain = (self.loss - loss) / max(loss, 1e-3) if math.isfinite(loss) else -math.inf
+        course = replace(self, stages=self.stages + 1, paid=self.paid or paid)
+        if gain > 0:
+            course = replace(course, loss=loss)
+        if self.step_size > 4 * schedule.step_size and gain <= 0:
+            return replace(course, step_size=schedule.step_size)
+        halvings = 0 if gain > 8 * schedule.bar else 1 if gain > 0 else 2
+        total = self.halvings + halvings
+        spent = abs(gain) < schedule.bar and self.halvings > 0
+        over = spent or total >= _HALVINGS or course.stages >= _MOST_STAGES
+        return replace(course, step_size=self.step_size / 2**halvings, halvings=total, over=over)

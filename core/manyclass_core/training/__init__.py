@@ -1,0 +1,1 @@
+"""What every recipe shares: the split, the objective, stages, validation and calibration."""

@@ -1,0 +1,95 @@
+"""The pieces of a training step that every encoder shares.
+
+A step scores a batch against some of the classes, turns the logits into their own gradient in
+place, and moves the rows of those classes. Everything is float32 and row-major.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.exponential import exp, maximum
+from manyclass_core.numerics.jit import kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    classes: Array  # increasing, int64
+    targets: Array  # each row's label, as a position in `classes`
+    log_chances: Array  # of each class being a candidate
+
+
+class ClassSampler:
+    """Picks a batch's own labels, plus `draws` classes in proportion to √count.
+
+    `counts` are the whole run's and `own_counts` those of the rows that batches come from.
+    With `draws` at or above the number of classes, every class is a candidate, except that one
+    with no rows never is: it could only be pushed down, and so forgotten.
+    """
+
+    def __init__(self, counts: Array, own_counts: Array, draws: int, batch: int) -> None:
+        self._present = np.flatnonzero(counts)
+        drawn = _inclusion(np.sqrt(counts[self._present], dtype=np.float64), draws)
+        own_shares = own_counts[self._present] / max(own_counts.sum(), 1)
+        self.log_chances = np.zeros(len(counts), np.float32)
+        self.log_chances[self._present] = np.log1p(-(1 - drawn) * (1 - own_shares) ** batch)
+        self._edges = np.cumsum(drawn)[:-1]
+        self._strata = np.arange(min(draws, len(drawn)))
+
+    def candidates(self, labels: Array, random: np.random.Generator) -> Candidates:
+        # Evenly spaced draws hit each class with exactly its chance, and never twice.
+        drawn = self._present[self._edges.searchsorted(self._strata + random.random(), "right")]
+        classes, places = np.unique(np.concatenate([labels, drawn]), return_inverse=True)
+        return Candidates(classes, places[: len(labels)], self.log_chances[classes])
+
+
+def _inclusion(mass: Array, draws: int) -> Array:
+    """Chances in proportion to `mass` as far as the cap of 1 allows, summing to `draws`."""
+    if draws >= len(mass):
+        return np.ones(len(mass))
+    largest = -np.sort(np.partition(-mass, draws)[:draws])
+    rates = (draws - np.arange(draws)) / (mass.sum() - np.cumsum(largest) + largest)
+    chances: Array = np.minimum(1, mass * rates.max())
+    return chances
+
+
+@kernel
+def softmax_gradient(
+    logits: Array, bias: Array, log_chances: Array, targets: Array, weights: Array
+) -> float:
+    """Overwrite the logits with weight × (softmax − one-hot); return the weighted loss's sum.
+
+    Every class but a row's own label stands in for those left out, by 1 / its chance.
+    """
+    loss = 0.0
+    for i in range(len(logits)):
+        row, target = logits[i], targets[i]
+        for j in range(len(row)):
+            row[j] += bias[j] - log_chances[j]
+        row[target] += log_chances[target]
+        own, top, mass = row[target], maximum(row), np.float32(0)
+        for j in range(len(row)):
+            row[j] = exp(row[j] - top)
+            mass += row[j]
+        scale = weights[i] / mass
+        for j in range(len(row)):
+            row[j] *= scale
+        row[target] -= weights[i]
+        loss += weights[i] * (np.log(mass) + top - own)
+    return loss
+
+
+@kernel
+def adagrad(
+    table: Array, accumulators: Array, rows: Array, gradient: Array, step_size: float
+) -> None:
+    """Move distinct rows of a table. Each has one running sum of its mean squared gradient."""
+    for i in range(len(rows)):
+        row, slope, squares = table[rows[i]], gradient[i], np.float32(0)
+        for j in range(len(slope)):
+            squares += slope[j] * slope[j]
+        accumulators[rows[i]] += squares / len(slope)
+        rate = np.float32(step_size / np.sqrt(accumulators[rows[i]] + 1e-20))
+        for j in range(len(slope)):
+            row[j] -= rate * slope[j]
