@@ -146,10 +146,19 @@ class ProjectedSoftmax(nn.Module):
     # Every batch has its own number of classes, and they are drawn in NumPy.
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _training_losses(self, vectors: Tensor, labels: Tensor) -> Tensor:
-        self.counts.index_add_(0, labels, torch.ones_like(labels))
+        # Activation checkpointing repeats the forward pass within the backward one.
+        repeated = torch._C._current_graph_task_id() != -1
+        if not repeated:
+            self.counts.index_add_(0, labels, torch.ones_like(labels))
         if self.draws >= self.n_classes:
             logits = F.linear(vectors, self.weight, self.bias)
             return F.cross_entropy(logits, labels, reduction="none")
+        if repeated:
+            raise InputError(
+                "the head cannot draw the same classes twice: call it outside the checkpointed part"
+            )
+        if self.sparse and self._is_distributed():
+            raise InputError("under DistributedDataParallel, make the head with sparse=False")
         sample = self.sampler.draw(labels, self.counts, self.draws)
         if self.sparse:
             weight = take_rows(self.weight, sample.classes, self.sampler.pace)
@@ -159,3 +168,9 @@ class ProjectedSoftmax(nn.Module):
         logits = sample.logits(vectors, weight, bias)
         self.sampler.remember(sample, logits)
         return F.cross_entropy(logits, sample.targets, reduction="none")
+
+    def _is_distributed(self) -> bool:
+        """Whether DistributedDataParallel is calling, and is to average the head's gradient."""
+        wrapper = nn.parallel.DistributedDataParallel._get_active_ddp_module()
+        averaged = wrapper._module_parameters if wrapper else ()
+        return self.weight.requires_grad and any(each is self.weight for each in averaged)

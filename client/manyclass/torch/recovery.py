@@ -1,7 +1,8 @@
-"""Dual recovery of a head: core's damped step (`learning.dense.recovery`), on a network's features.
+"""Dual recovery of a head: each class takes a damped Newton step on a network's features.
 
-The coordinates u that the projection left out are known only once the features' covariance is.
-So the one pass sums the duals over raw features, and they are rotated and damped afterwards.
+The step follows G_j = Σ_i (y_ij − p_ij) u_i, over the coordinates u that the projection left out.
+Those are known only once the features' covariance is. So the one pass sums the duals y − p over raw
+features, and they are rotated and damped afterwards.
 """
 
 from collections.abc import Iterable, Iterator
@@ -24,6 +25,9 @@ _BATCH = 512
 _VALID_ROWS = 4096
 _HELD_EVERY = 8
 _SHRINKAGE = 0.1  # of the mean variance that is left out
+# A class's step is G / (_CAUTION × curvature + _RIDGE). Validation corrects their common scale.
+_CAUTION = 5
+_RIDGE = 120
 _LENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 
@@ -70,13 +74,13 @@ class _Thinned:
 
     def __init__(self, every: int) -> None:
         self._share = 1 / every
-        self._keys = torch.empty(0)
+        self._keys = torch.empty(0, device="cpu")
         self._random = torch.Generator().manual_seed(0)
         self.batch: Batch | None = None
 
     def sift(self, rows: Tensor, labels: Tensor) -> Batch:
         """The rows that it does not keep, with those that it had kept and now lets go."""
-        keys = torch.cat([self._keys, torch.rand(len(rows), generator=self._random)])
+        keys = torch.cat([self._keys, torch.rand(len(rows), generator=self._random, device="cpu")])
         if self.batch is not None:
             rows, labels = torch.cat([self.batch[0], rows]), torch.cat([self.batch[1], labels])
         if (keys < self._share).sum() > _VALID_ROWS:
@@ -96,7 +100,8 @@ class _Duals:
         self._sums, self._totals = linear.weight.zero_(), linear.bias.zero_()
         self._curvature = torch.zeros_like(self._bias)
         self._origin: Tensor | None = None  # features are summed about it, to keep their digits
-        self._moments = torch.zeros((head.in_features + 1,) * 2, dtype=torch.float64)
+        # On the host, since not every accelerator has float64.
+        self._moments = torch.zeros((head.in_features + 1,) * 2, dtype=torch.float64, device="cpu")
         self.rows = 0
 
     def add(self, rows: Tensor, labels: Tensor) -> None:
@@ -109,7 +114,7 @@ class _Duals:
             rows @ self._projection.T, self._weight[classes], self._bias[classes]
         )
         duals = logits.softmax(1).neg_()
-        duals[torch.arange(len(rows)), sample.targets] += 1
+        duals[torch.arange(len(rows), device=rows.device), sample.targets] += 1
         duals = nn.functional.hardshrink(duals, 1e-12)  # Denormal numbers would slow the product.
         self._origin = rows.mean(0) if self._origin is None else self._origin
         rows = rows - self._origin
@@ -121,19 +126,16 @@ class _Duals:
         self.rows += len(rows)
 
     def become_step(self) -> None:
-        # Here, since it loads the whole dense method.
-        from manyclass_core.recipes.dense.recovery import damping
-
         assert self._origin is not None
         mean = self._moments[-1, :-1] / self.rows
         covariance = self._moments[:-1, :-1] / self.rows - mean.outer(mean)
         basis, variances = _left_out(covariance, self._projection.cpu().double())
         basis, mean = basis.float().to(self._sums), mean.float().to(self._sums)
-        curvature = self._curvature.cpu().numpy()
-        for block in blocks(len(curvature), 4096):
+        variances = variances.float().to(self._sums)
+        for block in blocks(len(self._sums), 4096):
             slopes = self._sums[block].addr(self._totals[block], mean, alpha=-1) @ basis
-            divisors = damping(curvature[block], variances.float().numpy())
-            self._sums[block] = slopes / torch.from_numpy(divisors).to(slopes) @ basis.T
+            damping = _CAUTION * self._curvature[block].outer(variances) + _RIDGE
+            self._sums[block] = slopes / damping @ basis.T
         self._totals.copy_(self._sums @ -(self._origin + mean))
 
     def take_step(self, rows: Tensor, labels: Tensor) -> None:

@@ -18,7 +18,8 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
-from torch.utils.weak import WeakIdKeyDictionary
+
+from manyclass_core.errors import InputError
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,8 +31,8 @@ class _Excerpt:
 
 
 _MOMENTUM = "exp_avg"
+_PACE = "_manyclass_pace"  # the attribute that marks a table
 
-_tables = WeakIdKeyDictionary()  # each with its pace
 _excerpts: WeakKeyDictionary[Optimizer, list[_Excerpt]] = WeakKeyDictionary()
 _own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDictionary()
 
@@ -39,7 +40,8 @@ _own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDiction
 def step_by_rows(*tables: Tensor) -> None:
     """Mark these parameters. Optimisers treat all others as they always have."""
     _hook_optimisers()
-    _tables.update(dict.fromkeys(tables, 1.0))
+    for table in tables:
+        setattr(table, _PACE, 1.0)
 
 
 def take_rows(table: Tensor, rows: Tensor, pace: float = 1.0) -> Tensor:
@@ -48,7 +50,7 @@ def take_rows(table: Tensor, rows: Tensor, pace: float = 1.0) -> Tensor:
     `pace` multiplies Adam's learning rate.
     """
     step_by_rows(table)
-    _tables[table] = pace
+    setattr(table, _PACE, pace)
     taken: Tensor = _TakeRows.apply(table, rows)  # type: ignore[no-untyped-call]
     return taken
 
@@ -69,10 +71,15 @@ class _TakeRows(torch.autograd.Function):
 @cache
 def _hook_optimisers() -> None:
     register_optimizer_step_pre_hook(_before_step)
-    register_optimizer_step_post_hook(_write_back)
+    register_optimizer_step_post_hook(_after_step)
 
 
 def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
+    if torch.compiler.is_dynamo_compiling():
+        parameters = [each for group in optimizer.param_groups for each in group["params"]]
+        if tables := [each for each in parameters if hasattr(each, _PACE)]:
+            _refuse_to_compile(tables)
+        return None
     _write_back(optimizer)  # left by a step that raised
     if isinstance(optimizer, SparseAdam | LBFGS):  # which take sparse gradients as they are
         return None
@@ -80,7 +87,7 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
         (group["params"], place)
         for group in optimizer.param_groups
         for place, parameter in enumerate(group["params"])
-        if parameter in _tables
+        if hasattr(parameter, _PACE)
     ]
     if places and (closure := args[1] if len(args) > 1 else kwargs.get("closure")):
         # The gradient must exist before its rows can be picked.
@@ -95,6 +102,20 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
     if optimizer in _excerpts and _is_adam(optimizer):
         _drop_momentum(optimizer)
     return args, kwargs
+
+
+def _after_step(optimizer: Optimizer, *_: object) -> None:
+    if not torch.compiler.is_dynamo_compiling():
+        _write_back(optimizer)
+
+
+@torch.compiler.disable
+def _refuse_to_compile(tables: list[Tensor]) -> None:
+    if any(table.grad is not None and table.grad.is_sparse for table in tables):
+        raise InputError(
+            "a compiled optimiser step cannot take the head's sparse gradients: "
+            "give the head's parameters an optimiser of their own, and do not compile its step"
+        )
 
 
 def _excerpt(optimizer: Optimizer, parameters: list[Tensor], place: int) -> None:
@@ -120,7 +141,9 @@ def _drop_momentum(optimizer: Optimizer) -> None:
     wait whole passes for those. Without it Adam moves the row as far, but at once, and a third of
     the head's memory is saved.
     """
-    paces = {taken.parameters[taken.place]: _tables[taken.table] for taken in _excerpts[optimizer]}
+    paces = {
+        taken.parameters[taken.place]: getattr(taken.table, _PACE) for taken in _excerpts[optimizer]
+    }
     _own_groups[optimizer], optimizer.param_groups = optimizer.param_groups, []
     for group in _own_groups[optimizer]:
         others = [parameter for parameter in group["params"] if parameter not in paces]
@@ -133,7 +156,7 @@ def _drop_momentum(optimizer: Optimizer) -> None:
 
 
 @torch.no_grad()
-def _write_back(optimizer: Optimizer, *_: object) -> None:
+def _write_back(optimizer: Optimizer) -> None:
     if optimizer in _own_groups:
         optimizer.param_groups = _own_groups.pop(optimizer)
     for taken in _excerpts.pop(optimizer, []):
