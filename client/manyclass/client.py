@@ -17,6 +17,7 @@ from manyclass.local_cluster import LocalCluster
 from manyclass.run import Run, parsed
 from manyclass.sources import WorkerFiles, WorkerRows
 from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_shards
@@ -30,6 +31,9 @@ from manyclass_proto.conventions import DEFAULT_SHARDS, INBOX
 from manyclass_server.web.link import sign_in_link
 
 FilePath = str | PathLike[str]
+
+# Every shard opens every file that is read in place. Past this many, it is quicker to join them.
+_MOST_OPENINGS = 4096
 
 
 class Client:
@@ -136,7 +140,7 @@ class Client:
         return parsed(ServerStatus, self._connection.call("Status", pb.Empty()))
 
     def link(self, run: Run | None = None) -> str:
-        """The dashboard's address, which signs a browser in."""
+        """The dashboard's address, which signs a browser in to watch."""
         # A server that listens everywhere calls itself 127.0.0.1; we know a name that reaches it.
         host = self.endpoint.address.rpartition(":")[0]
         url = self.status().url.replace("//127.0.0.1:", f"//{host}:")
@@ -172,11 +176,19 @@ class Client:
         """Say in the request where the rows are, and give the bundles that must follow it."""
         if self._cluster:
             count, inbox = shards or self._cluster.workers, self._cluster.folder / INBOX
+            train = _joined_if_many(train, count)
+            valid = None if valid is None else _joined_if_many(valid, count)
             request.shards.extend(sources.shards_in_place(train, valid, count, inbox))
             return ()
         assert isinstance(train, Rows) and isinstance(valid, Rows | None)
         request.uploads = shards or max(DEFAULT_SHARDS, self.status().workers)
         return sources.uploads(train, valid, request.uploads)
+
+
+def _joined_if_many(data: sources.Local, shards: int) -> sources.Local:
+    if isinstance(data, sources.Files) and len(data.paths) * shards > _MOST_OPENINGS:
+        return read_rows(data.paths, data.options)
+    return data
 
 
 def _as_json(settings: dict[str, Any]) -> str:

@@ -34,8 +34,14 @@ _KEEPALIVE = [
     ("grpc.http2.max_pings_without_data", 0),
 ]
 
+# Arrays travel in small frames. This is for lists of files, which take about 100 bytes for each.
+_LONGEST_MESSAGE = ("grpc.max_receive_message_length", 64 << 20)
+# An error travels as metadata, of which a peer takes 8 KiB, and escaping may triple its bytes.
+_LONGEST_ERROR = 2000
+
 CLIENT_OPTIONS = [
     *_KEEPALIVE,
+    _LONGEST_MESSAGE,
     ("grpc.enable_http_proxy", 0),  # http_proxy would capture even 127.0.0.1
     ("grpc.enable_retries", 0),  # which would keep a copy of what is sent
     ("grpc.use_local_subchannel_pool", 1),  # a new channel inherits no other's back-off
@@ -47,7 +53,15 @@ CLIENT_OPTIONS = [
 
 SERVER_OPTIONS = [
     *_KEEPALIVE,
+    _LONGEST_MESSAGE,
     ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
     ("grpc.keepalive_permit_without_calls", 1),
     ("grpc.so_reuseport", 0),  # or two servers would silently share a port
 ]
+
+
+def shortened(error: str) -> str:
+    """What can be sent. The middle goes, as the start has the place and the end the cause."""
+    whole, half = error.encode(errors="backslashreplace"), _LONGEST_ERROR // 2
+    pieces = [whole] if len(whole) <= _LONGEST_ERROR else [whole[: half - 5], whole[-half:]]
+    return " … ".join(piece.decode(errors="ignore") for piece in pieces)

@@ -1,4 +1,4 @@
-"""Binds a service to gRPC, so that no method can miss the token check or leak a bare error."""
+"""Binds a service to gRPC, so that no method can leak a bare error."""
 
 import logging
 import re
@@ -10,34 +10,30 @@ import grpc
 from google.protobuf.message import DecodeError, Message
 from google.protobuf.message_factory import GetMessageClass
 
-from manyclass_core.errors import InputError, ManyClassError, ServerError, TokenError, describe
+from manyclass_core.errors import InputError, ManyClassError, ServerError, describe
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.conventions import ERROR_CODES
-from manyclass_server.access import Access
+from manyclass_proto.conventions import ERROR_CODES, shortened
 
 log = logging.getLogger(__name__)
 
 
-def add_service(server: grpc.Server, name: str, service: object, access: Access) -> None:
+def add_service(server: grpc.Server, name: str, service: object) -> None:
     """Serve each method of the .proto's service `name` by its namesake in snake case.
 
     That takes the request and the call's context. Frames pass in and out as serialised bytes.
     """
     descriptor = pb.DESCRIPTOR.services_by_name[name]
-    handlers = {method.name: _handler(method, service, access) for method in descriptor.methods}
+    handlers = {method.name: _handler(method, service) for method in descriptor.methods}
     server.add_generic_rpc_handlers(
         [grpc.method_handlers_generic_handler(descriptor.full_name, handlers)]
     )
 
 
-def _handler(method: Any, service: object, access: Access) -> Any:
+def _handler(method: Any, service: object) -> Any:
     function = getattr(service, re.sub(r"\B(?=[A-Z])", "_", method.name).lower())
     parse = GetMessageClass(method.input_type).FromString
 
     def call(request: Any, context: grpc.ServicerContext) -> Any:
-        header = dict(context.invocation_metadata()).get("authorization", "")
-        if not access.admits(str(header)):
-            raise TokenError("the server refused the token; `manyclass token` shows the right one")
         return function(request if method.client_streaming else parse(request), context)
 
     def reply(request: Any, context: grpc.ServicerContext) -> bytes:
@@ -71,4 +67,4 @@ def _reporting(context: grpc.ServicerContext) -> Iterator[None]:
         if not isinstance(error, ManyClassError):
             log.exception("a call failed")
         codes = (code for kind, code in ERROR_CODES.items() if isinstance(error, kind))
-        context.abort(next(codes, ERROR_CODES[ServerError]), describe(error)[:2000])
+        context.abort(next(codes, ERROR_CODES[ServerError]), shortened(describe(error)))

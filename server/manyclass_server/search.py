@@ -2,10 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count
 
 from manyclass_core.errors import InputError
+from manyclass_core.limits import MAX_SHARDS
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.conventions import DEFAULT_SHARDS
 from manyclass_server.driver import Driver, Session
@@ -46,7 +48,7 @@ class Searches:
 
 
 def shards_of(search: pb.Search, sites: Sequence[pb.Found], wanted: int) -> list[pb.Shard]:
-    """One shard for each distinct file, or `wanted` shards dealt evenly among the files."""
+    """`wanted` shards, or else one for each distinct file if the limit on shards allows."""
     for site in sites:
         if site.refusal:
             raise InputError(site.refusal)
@@ -57,18 +59,51 @@ def shards_of(search: pb.Search, sites: Sequence[pb.Found], wanted: int) -> list
     names: dict[str, str] = {}
     for name, digest in sorted((file.name, file.digest) for site in sites for file in site.train):
         names.setdefault(digest, name)
-    total = wanted or (len(names) if len(names) > 1 else DEFAULT_SHARDS)
-    if total < len(names):
-        raise InputError(f"the workers hold {len(names)} files, so {total} shards are too few")
+    if len(names) > (wanted or MAX_SHARDS):
+        groups = _grouped(names, sites, wanted)
+        total = len(groups)
+    else:
+        groups = [[digest] for digest in names]
+        total = wanted or (len(names) if len(names) > 1 else DEFAULT_SHARDS)
     shards = []
-    for index, (digest, name) in enumerate(names.items()):
-        parts = len(range(index, total, len(names)))
+    for index, keys in enumerate(groups):
+        more = f" and {len(keys) - 1:,} more" if len(keys) > 1 else ""
+        name, parts = (
+            f"{names[keys[0]]} ({keys[0][:8]}){more}",
+            len(range(index, total, len(groups))),
+        )
         for part in range(parts):
-            label = f"{name} ({digest[:8]})" + (f", part {part + 1}" if parts > 1 else "")
-            source = pb.Source(keys=[digest], part=part, parts=parts, options=search.train_options)
+            label = name + (f", part {part + 1}" if parts > 1 else "")
+            source = pb.Source(keys=keys, part=part, parts=parts, options=search.train_options)
             shards.append(pb.Shard(name=label, train=source))
     _deal_validation(shards, sites, search.valid_options)
     return shards
+
+
+def _grouped(digests: Iterable[str], sites: Sequence[pb.Found], wanted: int) -> list[list[str]]:
+    """Each shard's files, where there are more files than shards.
+
+    Only files that the same workers hold share a shard, so each holder can still take it.
+    """
+    holders = defaultdict[str, set[int]](set)
+    for number, site in enumerate(sites):
+        for file in site.train:
+            holders[file.digest].add(number)
+    together = defaultdict[frozenset[int], list[str]](list)
+    for digest in digests:
+        together[frozenset(holders[digest])].append(digest)
+    places = list(together.values())
+    total = wanted or max(DEFAULT_SHARDS, len(sites), len(places))
+    if total < len(places):
+        raise InputError(f"the files lie in {len(places)} places, which need a shard each")
+    counts = [1] * len(places)
+    for _ in range(total - len(places)):
+        counts[max(range(len(places)), key=lambda at: len(places[at]) / counts[at])] += 1
+    return [
+        files[part::parts]
+        for files, parts in zip(places, counts, strict=True)
+        for part in range(parts)
+    ]
 
 
 def _deal_validation(shards: Sequence[pb.Shard], sites: Sequence[pb.Found], options: str) -> None:

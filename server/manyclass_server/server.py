@@ -8,7 +8,6 @@ from functools import partial
 from typing import TYPE_CHECKING, Self
 
 import grpc
-from grpc_health.v1 import health, health_pb2_grpc
 
 from manyclass_core.errors import ServerError
 from manyclass_core.process import in_background, recycle_buffers
@@ -16,6 +15,7 @@ from manyclass_proto.conventions import SERVER_OPTIONS
 from manyclass_server import messages as m
 from manyclass_server.config import MAX_WORKERS, Config
 from manyclass_server.driver import Driver
+from manyclass_server.gate import Gate
 from manyclass_server.monitor import Monitor
 from manyclass_server.rpc import add_service
 from manyclass_server.run_service import RunService
@@ -47,7 +47,8 @@ class Server:
             self.monitor = Monitor(store, driver, config.embedded)
 
             pool = self._exits.enter_context(ThreadPoolExecutor(_THREADS, "call"))
-            server = grpc.server(pool, options=SERVER_OPTIONS)
+            gate = Gate(config.access, self._exits.enter_context(ThreadPoolExecutor(1, "gate")))
+            server = grpc.server(pool, interceptors=[gate], options=SERVER_OPTIONS)
             self.address = f"{config.grpc.rpartition(':')[0]}:{_bind(server, config)}"
             self._exits.callback(lambda: server.stop(None).wait())
             web = WebListener(config.http, config.access, partial(_web_app, self.monitor, config))
@@ -58,9 +59,8 @@ class Server:
             self._exits.callback(runner.stop, _STOPPING_SECONDS)
             searches = Searches(driver, rejoining=3 * config.timing.heartbeat)
             runs = RunService(config, self.monitor, runner, searches)
-            add_service(server, "Runs", runs, config.access)
-            add_service(server, "Workers", WorkerService(store, driver, searches), config.access)
-            health_pb2_grpc.add_HealthServicer_to_server(health.HealthServicer(), server)
+            add_service(server, "Runs", runs)
+            add_service(server, "Workers", WorkerService(store, driver, searches))
             server.start()
 
             closing = threading.Event()

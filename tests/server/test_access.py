@@ -4,15 +4,20 @@ import datetime
 import ipaddress
 import re
 import ssl
+import threading
 
+import grpc
 import httpx
 import pytest
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
+from grpc_health.v1.health_pb2 import HealthCheckRequest, HealthCheckResponse
+from grpc_health.v1.health_pb2_grpc import HealthStub
 
 from manyclass import Client, InputError, ServerError, TokenError, UnreachableError
 from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.conventions import CLIENT_OPTIONS
 from manyclass_server.access import Access, token_in
 from manyclass_server.config import Config
 from manyclass_server.web.app import create_app
@@ -38,6 +43,31 @@ def test_every_call_demands_the_token(rig, metadata):
                 connection.send(method.name, iter([b""]))
             else:
                 list(connection.receive(method.name, pb.Empty()))
+
+
+def test_calls_with_no_token_that_never_send_their_message_take_no_thread(rig):
+    def silence():
+        over.wait()
+        yield from ()
+
+    rig.server()
+    channel = rig.enter_context(grpc.insecure_channel(rig.address, CLIENT_OPTIONS))
+    rig.callback((over := threading.Event()).set)
+    paths = [f"/{one.containing_service.full_name}/{one.name}" for one in METHODS]
+    paths.append("/grpc.health.v1.Health/Check")
+    calls = [channel.stream_unary(path).future(silence(), timeout=10) for path in paths]
+    codes = [call.code().name for call in calls]
+    assert codes == ["UNAUTHENTICATED"] * len(METHODS) + ["OK"]
+    assert not any(thread.name.startswith("call") for thread in threading.enumerate())
+
+
+def test_health_is_checked_and_watched_with_no_token(rig):
+    rig.server()
+    channel = rig.enter_context(grpc.insecure_channel(rig.address, CLIENT_OPTIONS))
+    health, serving = HealthStub(channel), HealthCheckResponse(status="SERVING")
+    watch = health.Watch(HealthCheckRequest())
+    assert next(watch) == serving == health.Check(HealthCheckRequest())
+    assert watch.is_active()
 
 
 def test_every_route_of_the_api_demands_the_token(rig):

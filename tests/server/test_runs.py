@@ -116,6 +116,22 @@ def test_bad_input_on_a_worker_ends_the_run_at_once(rig):
     assert tries == [0]
 
 
+@pytest.mark.parametrize("letter", "字😀%")
+def test_a_long_error_arrives_shortened_with_its_place_and_its_cause(rig, letter):
+    def refuse(task, work):
+        raise InputError(f"row 7: {letter * 1950} is not a number")
+
+    rig.server()
+    with pytest.raises(UnknownRunError, match=f"^there is no run '{letter}+ … {letter}+'$"):
+        rig.client().run(letter * 9000)
+    rig.worker("only", perform=refuse)
+    run = toy.train(rig.client())
+    with pytest.raises(InputError, match=f"^row 7: {letter}.* is not a number$"):
+        run.wait()
+    with pytest.raises(TrainingError, match=f"has no model: row 7: {letter}.* is not a number$"):
+        run.download(rig.state / "model")
+
+
 @move
 def double_the_model(state):
     yield from ()

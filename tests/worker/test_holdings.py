@@ -56,6 +56,35 @@ def test_files_are_told_apart_by_content_and_validated_where_they_lie(rig, tmp_p
     assert sizes == {(500, 50), (70, 7), (30, 0)}
 
 
+@pytest.mark.parametrize(("shards", "sizes"), [(None, [100, *[143] * 6, 142]), (2, [100, 1000])])
+def test_files_past_the_number_of_shards_share_them_with_their_neighbours(
+    rig, tmp_path, shards, sizes
+):
+    seen = {}
+
+    def note_rows(task, work):
+        seen[work.shard.index] = work.shard.rows.features
+        return perform(task, work)
+
+    rig.server()
+    rows = toy.make_rows(1100)
+    for name, numbers in ("a", range(100)), ("b", range(100, 1100)):
+        files = {f"{number:04}": rows[number : number + 1] for number in numbers}
+        rig.worker(name, holdings=site(tmp_path / name, **files), perform=note_rows)
+    toy.train(rig.client(), data=WorkerFiles("*.npz"), shards=shards).wait()
+    assert [len(seen[shard]) for shard in sorted(seen)] == sizes
+    assert sorted(np.vstack(list(seen.values())).tolist()) == sorted(rows.features.tolist())
+    with pytest.raises(InputError, match="files lie in 2 places"):
+        toy.train(rig.client(), data=WorkerFiles("*.npz"), shards=1)
+
+
+def test_a_list_of_files_may_pass_grpcs_usual_4_mib(rig, tmp_path):
+    rig.server()
+    rig.worker("only", holdings=site(tmp_path / "data", train=toy.ROWS))
+    patterns = ["./" * 1000 + "train.npz"] * 2200
+    assert toy.reaches_the_undisturbed_model(toy.train(rig.client(), data=WorkerFiles(*patterns)))
+
+
 def test_a_run_waits_for_the_only_holder_of_a_file(rig, tmp_path):
     def leave_in_round_3(task, work):
         if work.round == 3:

@@ -14,7 +14,7 @@ from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import under
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames
-from manyclass_proto.conventions import PATHS, UPLOADS
+from manyclass_proto.conventions import PATHS, UPLOADS, shortened
 from manyclass_worker.data_folder import DataFolder
 
 # A larger shard is kept in a mapped file, which the system may page out.
@@ -39,7 +39,7 @@ class Holdings:
                 found.train.extend(self.folder.find(search.train))
                 found.valid.extend(self.folder.find(search.valid))
         except (InputError, OSError) as error:
-            found.refusal = str(error)
+            found.refusal = shortened(str(error))
         return found
 
     def read(self, index: int, shard: pb.Shard) -> Shard:
