@@ -34,7 +34,6 @@ REPEATS = 9
 ROUTES = [
     "/healthz",
     "/",
-    "/plotly.js",
     "/openapi.json",
     "/metrics",
     "/api/v1/status",
@@ -124,7 +123,7 @@ def on_history(runs: int, rounds: int, megabytes: int) -> Iterator[tuple[str, st
             page = browser.new_page()  # with an empty cache
             began = time.perf_counter()
             page.goto(url, wait_until="commit")
-            page.wait_for_selector("#schedule .point", state="attached")
+            page.wait_for_selector("#schedule .series", state="attached")
             yield f"Opening the {name}, to its last chart", f"{time.perf_counter() - began:.2f} s"
             page.close()
 

@@ -152,3 +152,15 @@ def test_importing_the_package_and_its_commands_loads_no_heavy_library():
     code = "import sys, manyclass.cli.main; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"numpy", "numba", "grpc", "fastapi", "pydantic", "rich", "pyarrow"}
+
+
+def test_the_list_starts_with_the_run_under_way_and_tells_runs_of_one_name_apart(rig):
+    rig.server()
+    client, access = rig.client(), {"MANYCLASS_SERVER": rig.address, "MANYCLASS_TOKEN": TOKEN}
+    first, *_ = [toy.train(client, shards=1, name="same", seed=seed) for seed in range(22)]
+    until(lambda: first.status().state == "waiting")
+    under_way, newest, *_ = [
+        line for line in manyclass("status", **access).splitlines() if "same" in line
+    ]
+    assert first.id in under_way and "=" not in under_way and " seed=21 " in newest
+    assert manyclass("cancel", **access).endswith("No model was kept.\n")

@@ -140,8 +140,7 @@ def status(
                     show(seen)
         last = attached.status()
     summary = f"\n\n{display.summary(last)}" if last.rows else ""
-    words = f"Run {last.id}: {display.headline(last)}{summary}"
-    print(to_json(last) if json else words)
+    print(to_json(last) if json else display.outcome(last) + summary)
     if watch and last.state == "failed":
         raise typer.Exit(1)
 
@@ -152,8 +151,7 @@ def cancel(remote: Remote, run: RunId = None) -> None:
     """End a run, by default the one under way. Its best model so far is kept."""
     with remote.client() as client:
         ended = client.run(run or _under_way(client)).cancel()
-    kept = "; its model can be downloaded" if ended.has_model else ""
-    print(f"Run {ended.id}: {display.headline(ended)}{kept}")
+    print(display.outcome(ended))
 
 
 @commands.command()
@@ -206,7 +204,8 @@ def _under_way(client: Client) -> str:
 
 
 def _overview(client: Client) -> str:
-    runs, workers = client.runs(), client.workers()
+    under_way, workers = client.status().run, client.workers()
+    runs = sorted(client.runs(), key=lambda run: run.id != under_way)
     parts = [
         display.workers_table(workers) if workers else "No workers.",
         display.runs_table(runs[:_LISTED]) if runs else "No runs.",

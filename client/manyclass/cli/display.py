@@ -1,9 +1,12 @@
 """Runs and workers in words, for a terminal."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
+
+from manyclass_core.settings import Settings
 
 if TYPE_CHECKING:
     from manyclass_core.engine.progress import Score
@@ -60,6 +63,14 @@ def headline(run: RunStatus) -> str:
     return ", ".join(filter(None, facts))
 
 
+def outcome(run: RunStatus) -> str:
+    """The headline, and whether a run that was cut short left a model."""
+    words = f"Run {run.id}: {headline(run)}"
+    if run.state not in ("failed", "cancelled"):
+        return words
+    return f"{words}{'; its model can be downloaded' if run.has_model else '. No model was kept.'}"
+
+
 @contextmanager
 def progress() -> Iterator[Callable[[RunStatus], None]]:
     """Gives a function that shows a run on standard error: as a bar, or as lines in a log."""
@@ -110,10 +121,18 @@ def summary(run: RunStatus) -> str:
 
 def runs_table(runs: Sequence[RunStatus]) -> str:
     rows = [
-        (run.id, run.name, headline(run)[:70], *_cells(run.valid_top1, run.valid_loss))
+        (
+            run.id,
+            run.name,
+            time.strftime("%b %d %H:%M:%S", time.localtime(run.created)),
+            _chosen(run),
+            headline(run)[:70],
+            *_cells(run.valid_top1, run.valid_loss),
+        )
         for run in runs
     ]
-    return table([("run", "name", "state", "top-1", "log-loss"), *rows], left=3)
+    headings = "run", "name", "submitted", "settings", "state", "top-1", "log-loss"
+    return table([headings, *rows], left=5)
 
 
 def workers_table(workers: Sequence[WorkerStatus]) -> str:
@@ -127,6 +146,13 @@ def workers_table(workers: Sequence[WorkerStatus]) -> str:
         for worker in workers
     ]
     return table([("worker", "state", "shards", "rows/s"), *rows], left=3)
+
+
+def _chosen(run: RunStatus) -> str:
+    """The settings that are not the defaults of the run's method."""
+    defaults = vars(Settings(run.settings.get("method", "auto"))) | {"method": "auto"}
+    pairs = run.settings.items()
+    return " ".join(f"{name}={value}" for name, value in pairs if value != defaults.get(name))
 
 
 def _gains(run: RunStatus) -> str:

@@ -24,8 +24,10 @@ from manyclass_core.status import (
     WorkerStatus,
     to_json,
 )
+from manyclass_server.access import Access
 from manyclass_server.monitor import Monitor
 from manyclass_server.web.guard import Problem
+from manyclass_server.web.link import read_token
 
 PAGE = 1000
 
@@ -41,6 +43,7 @@ _FILE: dict[str, object] = {"application/octet-stream": {}}
 _MODEL: Answers = {
     200: {"content": _FILE},
     206: {"content": _FILE, "description": "The part that a Range header asked for"},
+    403: {"model": Problem, "description": "The read token, which only watches"},
     409: {"model": Problem, "description": "The run has no model, or its file is damaged"},
     416: {"description": "The Range header asks for more than there is"},
 }
@@ -61,7 +64,7 @@ class View:
     events: list[RunEvent]
 
 
-def add_routes(api: APIRouter, monitor: Monitor, read_token: str) -> None:
+def add_routes(api: APIRouter, monitor: Monitor, access: Access) -> None:
     store = monitor.store
 
     @api.get("/status", response_model=ServerStatus)
@@ -99,8 +102,10 @@ def add_routes(api: APIRouter, monitor: Monitor, read_token: str) -> None:
         return _page(request, texts, limit, offset=offset + limit)
 
     @api.get("/runs/{id}/model", response_class=FileResponse, responses=_UNKNOWN | _MODEL)
-    def model(id: str) -> Response:
-        """An ended run's model file."""
+    def model(request: Request, id: str) -> Response:
+        """An ended run's model file. A model can reveal rows, so this takes the server's token."""
+        if not access.admits(request.headers["authorization"]):
+            raise HTTPException(403, "the read token only watches; give the server's own token")
         try:
             path = store.model_file(id)
         except TrainingError as error:
@@ -109,14 +114,16 @@ def add_routes(api: APIRouter, monitor: Monitor, read_token: str) -> None:
 
     @api.get("/read-token")
     async def token() -> ReadToken:
-        """A token that opens this API alone: it cannot submit, cancel or work for a run."""
-        return ReadToken(read_token)
+        """A token that only watches: it cannot download, submit, cancel or work for a run."""
+        return ReadToken(read_token(access.token))
 
     @api.get("/view", response_model=View, responses=_UNKNOWN)
     async def view(
         run: str = "", limit: Limit = 20, after: After = 0, offset: Offset = 0, wait: bool = False
     ) -> Response:
         """All that the dashboard shows: `limit` runs, and a page of `run`'s rounds and events.
+
+        The run under way is listed first, and then the newest.
 
         With `wait`, the answer comes a second later, or as soon as the run ends. That is how the
         end of an embedded run reaches a page before its server is gone.
@@ -129,14 +136,17 @@ def add_routes(api: APIRouter, monitor: Monitor, read_token: str) -> None:
 
 def _view(monitor: Monitor, run: str, limit: int, after: int, offset: int) -> Response:
     store = monitor.store
+    server = monitor.status()
+    runs = [store.run(server.run)] if server.run else []
+    runs += [listed for listed in store.runs(limit) if listed.id != server.run]
     # The run is read before its history, so that an ended run's history is whole.
     members = {
         "run": to_json(store.run(run) if run else None),
         "rounds": _array(store.round_texts(run, after, PAGE) if run else ()),
         "events": to_json(store.events(run, PAGE, offset) if run else []),
-        "server": to_json(monitor.status()),
+        "server": to_json(server),
         "workers": to_json(monitor.workers()),
-        "runs": to_json(store.runs(limit)),
+        "runs": to_json(runs[:limit]),
     }
     return _json("{" + ",".join(f'"{name}":{text}' for name, text in members.items()) + "}")
 

@@ -1,10 +1,9 @@
 """Puts the web app together. Only /healthz and the page's own files need no token."""
 
-from functools import cache
 from typing import Any
 
 from fastapi import APIRouter, FastAPI, Request, Response
-from fastapi.responses import FileResponse, HTMLResponse, JSONResponse, PlainTextResponse
+from fastapi.responses import HTMLResponse, JSONResponse, PlainTextResponse
 from fastapi.staticfiles import StaticFiles
 
 from manyclass_core.errors import UnknownRunError
@@ -25,9 +24,8 @@ def create_app(monitor: Monitor, config: Config) -> FastAPI:
     token = read_token(config.access.token)
     app, api = guarded_app("manyclass", config.http, config.access, token)
     app.version = monitor.status().version
-    add_routes(api, monitor, token)
+    add_routes(api, monitor, config.access)
     root = APIRouter(dependencies=api.dependencies, responses=api.responses)
-    live_page = cache(page.live_page)
 
     @app.exception_handler(UnknownRunError)
     async def unknown_run(request: Request, error: UnknownRunError) -> Response:
@@ -44,12 +42,7 @@ def create_app(monitor: Monitor, config: Config) -> FastAPI:
 
     @app.get("/", include_in_schema=False)
     def dashboard() -> Response:
-        html, policy = live_page()
-        return HTMLResponse(html, headers={"Content-Security-Policy": policy})
-
-    @app.get("/plotly.js", include_in_schema=False)
-    async def plotly() -> Response:
-        return FileResponse(page.PLOTLY, headers={"Cache-Control": "max-age=86400"})
+        return HTMLResponse(page.live_page(), headers={"Content-Security-Policy": page.LIVE_POLICY})
 
     app.include_router(api)
     app.include_router(root)

@@ -4,7 +4,7 @@ import hmac
 
 
 def read_token(token: str) -> str:
-    """Opens the REST API alone. Links end up in logs and histories, so they carry this one."""
+    """It only watches. Links end up in logs and histories, so they carry this one."""
     return hmac.new(token.encode(), b"manyclass read token", "sha256").hexdigest()[:32]
 
 

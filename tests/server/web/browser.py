@@ -22,3 +22,15 @@ def chromium():
         playwright.chromium.launch(executable_path=CHROMIUM, args=_FLAGS) as browser,
     ):
         yield browser
+
+
+def plotted(page, chart, series=0):
+    """The x and y values of one of a chart's series, once it is drawn."""
+    page.locator(f"#{chart} .series").nth(series).wait_for(state="attached")
+    script = "(c, n) => [...'xy'].map(axis => c.figure.series[n].points.map(p => p[axis]))"
+    return page.locator(f"#{chart}").evaluate(script, series)
+
+
+def fits(page):
+    """Whether nothing makes the page scroll sideways."""
+    return page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]

@@ -1,8 +1,11 @@
 import httpx
 import pytest
+from playwright.sync_api import expect
 
 from tests.rig.rig import TOKEN, Rig
 from tests.server.web.browser import CHROMIUM, chromium
+
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture

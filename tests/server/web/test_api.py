@@ -104,6 +104,13 @@ def test_the_links_token_reads_but_cannot_command(rig, http):
         client.runs()
 
 
+def test_the_links_token_downloads_no_model(rig, http):
+    rig.worker("only")
+    route = f"/api/v1/runs/{toy.train(rig.client()).wait().id}/model"
+    refusal = http.get(route, headers={"Authorization": f"Bearer {read_token(TOKEN)}"})
+    assert (refusal.status_code, http.get(route).status_code) == (403, 200)
+
+
 def test_no_other_site_may_read_frame_or_script_a_page(http):
     origin = {"Origin": "http://other.example", "Access-Control-Request-Method": "GET"}
     for route in ("/", "/static/live.js", "/api/v1/runs", "/api/v1/runs/<b>"):

@@ -78,6 +78,6 @@ from manyclass_server.access import Access
 from manyclass_server.web import link, page
 with Server(Config(Path(sys.argv[1]), Access("token"))):
     page.report(RunStatus(id="run"), [], [])
-print(*{"fastapi", "plotly", "prometheus_client", "pydantic", "uvicorn"} & set(sys.modules))
+print(*{"fastapi", "prometheus_client", "pydantic", "uvicorn"} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script, tmp_path]).split() == []

@@ -5,25 +5,18 @@ import subprocess
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from playwright.sync_api import expect
 
 from manyclass import Model
 from manyclass_core.status import RunStatus, from_json
-from manyclass_server.web.link import read_token
 from manyclass_server.web.page import report
 from tests.rig import toy
 from tests.rig.rig import TOKEN, until
+from tests.server.web.browser import fits, plotted
 from tests.server.web.long_run import SPIKE, record_long_run
 
 HOSTILE = "<script>alert(1)</script><!--<script> $head <img src=x onerror=alert(2)>"
-
-expect.set_options(timeout=60_000)
-
-
-def plotted(page, chart, trace=0):
-    """The x and y values of one of a chart's curves, once it is drawn."""
-    page.wait_for_selector(f"#{chart} .trace", state="attached")
-    return page.locator(f"#{chart}").evaluate(f"c => [c.data[{trace}].x, c.data[{trace}].y]")
 
 
 def test_a_run_is_watched_from_waiting_to_its_end(rig, page):
@@ -57,8 +50,10 @@ def test_a_run_is_watched_from_waiting_to_its_end(rig, page):
     rounds = queued.rounds()
     assert plotted(page, "loss") == [[r.round for r in rounds], [r.train_loss for r in rounds]]
     assert plotted(page, "schedule") == [[1, 2, 3, 4], [4, 5, 6, 7]]
+    page.click("#download")
+    page.fill("#own-token", TOKEN)
     with page.expect_download() as download:
-        page.click("#download")
+        page.press("#own-token", "Enter")
     assert np.array_equal(Model.load(download.value.path()).weights, toy.undisturbed(3))
 
     queued.delete()
@@ -74,22 +69,6 @@ def test_a_run_is_watched_from_waiting_to_its_end(rig, page):
     assert all(url.startswith(rig.url) and "token=" not in url for url in requested)
 
 
-def test_signing_in_by_hand_keeps_only_the_read_token(rig, page):
-    rig.server()
-    page.route("**/plotly.js", lambda route: route.abort())  # It is slow, and not needed here.
-    page.goto(f"{rig.url}/#token=stale")
-    expect(page.locator("#refusal")).to_contain_text("does not accept")
-    for token, outcome in ("wrong", "not this server's token"), (TOKEN, "No runs yet"):
-        page.fill("#token", token)
-        page.press("#token", "Enter")
-        expect(page.get_by_text(outcome)).to_be_visible()
-    assert page.evaluate("Object.values(localStorage)") == [read_token(TOKEN)]
-    page.reload()
-    page.click("#sign-out")
-    expect(page.locator("#sign-in")).to_be_visible()
-    assert page.evaluate("localStorage.length") == 0
-
-
 def test_a_long_run_is_drawn_whole_with_its_spike_and_fits_a_phone(rig, page):
     rig.server()
     record_long_run(rig.store, 2100)
@@ -101,8 +80,44 @@ def test_a_long_run_is_drawn_whole_with_its_spike_and_fits_a_phone(rig, page):
     expect(page.locator("#workers tbody td")).to_have_text(
         ["worker-0", "0", "6,000", "5 min 50 s", "3 min 53 s", "1 min 57 s", ""]
     )
-    assert page.evaluate("document.documentElement.scrollWidth") == 360
-    assert page.locator("#loss").evaluate("chart => chart.layout.yaxis.type") == "log"
+    assert fits(page)
+    expect(page.locator("#loss .left")).to_have_text(["2", "5", "10", "20", "50", "100"])
+
+
+def test_a_point_lies_where_its_axes_say_and_is_read_by_pointer_or_keys(rig, page):
+    def middle(locator):
+        box = locator.bounding_box()
+        return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
+
+    rig.server()
+    record_long_run(rig.store, 100)
+    page.goto(rig.client().link())
+    chart, readout = page.locator("#top1"), page.locator("#top1 .readout")
+    x, _ = middle(chart.locator(".below", has_text=re.compile("^60$")))
+    low, high = (middle(chart.locator(".left", has_text=tick))[1] for tick in ("20%", "30%"))
+    y = low + (high - low) * (60 / 219 - 0.2) / 0.1
+    assert middle(chart.locator("circle").nth(6)) == pytest.approx((x, y), abs=1.5)
+    page.mouse.move(x + 3, y - 3)
+    expect(readout).to_have_text("top-1 27.4% round 60, stage 2, 20.0 s")
+    page.mouse.move(0, 0)
+    expect(readout).to_be_empty()
+    page.focus("#loss")
+    for key, words in [
+        ("Home", "training 6.000 round 1,"),
+        ("ArrowRight", "training 5.636 round 2,"),
+        ("ArrowDown", "validation 6.333 round 1,"),
+        ("End", "validation 3.275 round 100,"),
+    ]:
+        page.keyboard.press(key)
+        expect(page.locator("#loss .readout")).to_contain_text(words)
+
+
+def test_a_run_that_ends_with_no_model_says_so(rig, page):
+    rig.server()
+    run = toy.train(rig.client())
+    run.cancel()
+    page.goto(rig.client().link(run))
+    expect(page.locator("#notices")).to_contain_text(re.compile("Cancelled.*No model was kept."))
 
 
 def test_an_embedded_run_prints_its_link_and_leaves_a_report(rig, page, tmp_path):

@@ -12,15 +12,30 @@ export function element(selector, ...children) {
   return made;
 }
 
-/** What has not changed stays in place, so that focus, selection and scrolling survive an update. */
+/** drawing("line.level", {x1, x2, y1, y2}, ...children) is an SVG element with these attributes. */
+export function drawing(selector, attributes, ...children) {
+  const [tag, ...classes] = selector.split(".");
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  made.classList.add(...classes);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
+}
+
+/**
+ * What has not changed stays in place, so that selection and scrolling survive an update.
+ * Focus follows an element's id, so whatever can take focus needs one.
+ */
 export function fill(id, ...children) {
   const [parent, wanted] = [byId(id), present(children)];
+  const focused = document.activeElement;
   while (parent.children.length > wanted.length) parent.lastElementChild.remove();
   wanted.forEach((child, place) => {
     const old = parent.children[place];
     if (!old) parent.append(child);
     else if (!old.isEqualNode(child)) old.replaceWith(child);
   });
+  if (!focused.isConnected) byId(focused.id)?.focus({ preventScroll: true });
 }
 
 /** `parts` are [class, share of the whole width] pairs. */

@@ -5,6 +5,9 @@ const styled = (options) => orDash(new Intl.NumberFormat("en", options).format);
 
 export const whole = styled({ maximumFractionDigits: 0 });
 export const rough = styled({ maximumSignificantDigits: 3 });
+export const tickPercent = styled({ style: "percent", maximumSignificantDigits: 5 });
+const [plain, scientific] = ["standard", "scientific"].map((notation) => styled({ notation, maximumSignificantDigits: 6 }));
+export const tick = (value) => (value && Math.abs(Math.log10(Math.abs(value))) >= 6 ? scientific : plain)(value);
 export const loss = orDash((value) => value.toFixed(3));
 export const percent = orDash((share) => `${(100 * share).toFixed(1)}%`);
 export const signed = (value, digits) => `${value < 0 ? "−" : "+"}${Math.abs(value).toFixed(digits)}`;
@@ -36,7 +39,7 @@ const since1970 = (options) => {
 };
 
 export const clock = since1970({ timeStyle: "medium" });
-export const moment = since1970({ month: "short", day: "numeric", hour: "numeric", minute: "2-digit" });
+export const moment = since1970({ month: "short", day: "numeric", hour: "numeric", minute: "2-digit", second: "2-digit" });
 
 /** [0, 1, 2, 5] is "0–2, 5". */
 export function ranges(numbers) {

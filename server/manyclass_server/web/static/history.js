@@ -1,11 +1,13 @@
 // What a run's rounds and events add up to. Each is read once, as it arrives.
 
+import { moved } from "./traffic.js";
+
 const EFFORT = ["rows", "compute_seconds", "transfer_seconds", "wait_seconds"];
 
 export class History {
   last = { round: 0 };
   events = [];
-  curves = { train_loss: [], valid_loss: [], valid_top1: [] }; // of {round, seconds, stage, value}
+  curves = { train_loss: [], valid_loss: [], valid_top1: [], moved: [] }; // of {round, seconds, stage, value}
   phases = []; // of {phase, first, last}, in rounds
   stages = []; // of {stage, first, local_steps, step_size}
   efforts = new Map(); // by worker, with the seconds that it computed for in rounds with rows
@@ -22,11 +24,12 @@ export class History {
 
   #addPoints(record) {
     const { round, seconds, stage } = record;
-    for (const [name, points] of Object.entries(this.curves)) {
+    this.curves.moved.push({ round, seconds, stage, value: moved(record) });
+    for (const name of ["train_loss", "valid_loss", "valid_top1"]) {
       // A record repeats the last value until a new one is measured.
       const signs = name === "train_loss" ? [name] : ["valid_loss", "valid_top1"];
       if (record[name] != null && signs.some((sign) => record[sign] !== this.last[sign])) {
-        points.push({ round, seconds, stage, value: record[name] });
+        this.curves[name].push({ round, seconds, stage, value: record[name] });
       }
     }
   }

@@ -9,8 +9,9 @@ import { showTraffic } from "./traffic.js";
 export function showRun(run, history, workers) {
   const standing = run.state === "running" ? `${Math.round(100 * run.fraction)}%` : run.state;
   document.title = `${standing} · ${titleOf(run)} · manyclass`;
-  byId("board").hidden = byId("run").hidden = false;
-  byId("run").classList.toggle("unstarted", history.last.round === 0);
+  byId("board").hidden = byId("run").hidden = byId("single").hidden = false;
+  byId("pair").hidden = true;
+  byId("single").classList.toggle("unstarted", history.last.round === 0);
   showSummary(run, history);
   showTraffic(run);
   showWorkers(run, history, workers);

@@ -2,20 +2,35 @@
 
 import { byId, element, fill } from "./dom.js";
 import { clock, counted, moment, percent } from "./format.js";
+import { settingsInWords } from "./settings.js";
 import { hasEnded, scoreOf, titleOf } from "./summary.js";
 
+const particulars = (run) => `${counted(run.shards.length, "shard")}, ${settingsInWords(run)}`;
+
 export function showRuns(runs, shown, showMore) {
-  const links = runs.map((run) => {
+  const links = runs.flatMap((run) => {
     const { top1 } = scoreOf(run);
-    return element(
+    const link = element(
       `a.${run.state}`,
-      { href: `#run=${run.id}`, title: titleOf(run), ariaCurrent: run.id === shown ? "page" : null },
+      { id: `run-${run.id}`, href: `#run=${run.id}`, title: titleOf(run), ariaCurrent: run.id === shown ? "page" : null },
       element("p", element("strong", titleOf(run)), top1 != null && element("span", percent(top1))),
       element("p", element("span.state", run.state), element("time", moment(run.created))),
+      element("p.note", particulars(run)),
     );
+    return [link, run.id === shown && element("button.skip", { id: "skip", onclick: () => byId("run").focus() }, "Skip to this run")];
   });
   byId("runs").hidden = runs.every(({ id }) => id === shown);
-  fill("runs", element("h2", "Runs"), links, showMore && element("button.quiet", { onclick: showMore }, "Show more"));
+  fill("runs", element("h2", "Runs"), links, showMore && element("button.quiet", { id: "more", onclick: showMore }, "Show more"));
+}
+
+/** The runs to compare with. The `chosen` one may be too old for the list. */
+export function showOthers(runs, chosen) {
+  const others = chosen && !runs.some(({ id }) => id === chosen.id) ? [...runs, chosen] : runs;
+  const options = others.map((run) => element("option", { value: run.id }, `${titleOf(run)} · ${moment(run.created)} · ${particulars(run)}`));
+  fill("other", element("option", { value: "" }, chosen ? "Stop comparing" : "Compare with…"), options);
+  const [menu, value] = [byId("other"), chosen?.id ?? ""];
+  menu.hidden = !others.length;
+  if (menu.value !== value) menu.value = value;
 }
 
 export function showEmpty(title, ...children) {
@@ -52,6 +67,7 @@ export function showDisconnected(heard, view) {
     showConnection("closed", "Server closed", [element("strong", "This run's server ended with it."), advice]);
     return;
   }
+  document.title = ["Disconnected", view?.run && titleOf(view.run), "manyclass"].filter(Boolean).join(" · ");
   const since = heard ? `This is how things stood at ${clock(heard)}. ` : "";
   const next = embedded ? "A local run's server ends with it, so look where you started the run." : "Trying again…";
   const words = [element("strong", "The server is not answering."), element("span", since + next)];

@@ -2,6 +2,7 @@
 
 import { bar, element, fill } from "./dom.js";
 import { capital, counted, duration, loss, moment, percent, signed, size } from "./format.js";
+import { settingsInWords } from "./settings.js";
 import { moved, saving } from "./traffic.js";
 
 const PHASES = {
@@ -27,6 +28,7 @@ export function showSummary(run, history) {
     run.classes && counted(run.classes, "class"),
     run.width && counted(run.width, "feature"),
     counted(run.shards.length, "shard"),
+    settingsInWords(run),
     moment(run.created),
     run.name && run.id,
   ];
@@ -44,7 +46,7 @@ function explanation(run) {
   const lead = { queued: "Queued ", failed: "Failed: " }[run.state];
   const advice =
     run.has_model ? "The best model so far was kept."
-    : run.bad_input ? "The data or the settings must change before another try."
+    : hasEnded(run) ? `No model was kept.${run.bad_input ? " The data or the settings must change before another try." : ""}`
     : run.state === "waiting" && "The run carries on as soon as it can.";
   const words = lead ? lead + run.reason : capital(run.reason);
   return element(`p.notice.${run.state}`, element("strong", words), advice && element("span", advice));
