@@ -106,6 +106,8 @@ class Client:
             if init is not None:
                 model = Model.load(init)
                 options, request.continues = options.expecting(model.kind, model.columns), True
+                del model
+                model_frames = send_file(Path(init), mapped=False)
             if isinstance(X, WorkerFiles):
                 request.search.CopyFrom(sources.search(X, valid, options))
                 request.shard_count = shards or 0
@@ -118,7 +120,7 @@ class Client:
             frames = chain(
                 [pb.Frame(request=request).SerializeToString()],
                 chain.from_iterable(bundles),
-                () if init is None else send_file(Path(init)),
+                () if init is None else model_frames,
             )
             status = parsed(RunStatus, self._connection.send("Submit", frames))
         return Run(status.id, self._connection, self._patience)

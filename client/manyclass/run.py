@@ -1,21 +1,19 @@
 """A handle on one run. The run lives on the server, and does not need the handle to stay."""
 
+import os
 import tempfile
 import time
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
 
 from manyclass_core.errors import InputError, TrainingError, UnreachableError
-from manyclass_core.io.tensor_file import replacing
+from manyclass_core.io.replacing import replacing
 from manyclass_core.model.model import Model
 from manyclass_core.status import RoundRecord, RunEvent, RunStatus, from_json
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle
 from manyclass_proto.connection import Connection
-
-T = TypeVar("T")
 
 _RETRY_SECONDS = 0.25
 
@@ -80,7 +78,8 @@ class Run:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "model.safetensors")
             self._fetch(path)
-            return Model.load(path)  # It stays mapped once the file is gone.
+            # Nobody else can write to it, and on POSIX it stays mapped once it is gone.
+            return Model.load(path, mapped=os.name == "posix")
 
     def download(self, path: str | PathLike[str]) -> None:
         """Save an ended run's model, whole or not at all. A failed run may have kept one too."""

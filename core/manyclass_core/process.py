@@ -2,18 +2,19 @@
 
 import gc
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from pathlib import Path
-from typing import TypeVar
+from pathlib import Path, PurePosixPath
 
-T = TypeVar("T")
-
-_THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-_QUOTA_FILES = (("cpu.max",), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"))  # cgroup 2, 1
+_THREAD_VARIABLES = (
+    "OMP_NUM_THREADS",
+    "OPENBLAS_NUM_THREADS",
+    "MKL_NUM_THREADS",
+    "VECLIB_MAXIMUM_THREADS",  # Apple's Accelerate
+)
+_PROC = Path("/proc")
 
 
 @cache
@@ -23,15 +24,35 @@ def release() -> str:
     return version("manyclass")
 
 
-def usable_cpus(cgroup: Path = Path("/sys/fs/cgroup")) -> int:
-    """The cores that this process may run on, within its container's CPU quota."""
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    for names in _QUOTA_FILES:
-        with suppress(OSError, ValueError):  # No such controller, or a quota of "max".
-            quota, period = map(int, " ".join((cgroup / n).read_text() for n in names).split())
-            if quota > 0:
-                return max(1, min(cores, quota // period))
-    return cores
+def usable_cpus(proc: Path = _PROC) -> int:
+    """The cores that this process may run on, within the quota of its container, unit or job."""
+    quotas = [
+        *_limits(proc, "cpu", "cpu.max"),
+        *_limits(proc, "cpu", "cpu.cfs_quota_us", "cpu.cfs_period_us"),
+    ]
+    cores = [quota // period for quota, period in quotas if quota > 0]
+    return max(1, min([os.process_cpu_count() or 1, *cores]))
+
+
+def usable_memory(proc: Path = _PROC) -> int:
+    """The machine's bytes of memory, within the limit of this process's container, unit or job."""
+    import psutil
+
+    names = "memory.max", "memory.limit_in_bytes"
+    limits = [limit for name in names for (limit,) in _limits(proc, "memory", name)]
+    return min([psutil.virtual_memory().total, *limits])
+
+
+def host_id(proc: Path = _PROC) -> int:
+    """Equal for processes that share a machine's memory, in containers or not. It fits an int64."""
+    from hashlib import sha256
+    from platform import node
+
+    try:
+        name = (proc / "sys/kernel/random/boot_id").read_text()
+    except OSError:  # Only Linux has one, and only there do containers have names of their own.
+        name = node()
+    return int.from_bytes(sha256(name.encode()).digest()[:7])
 
 
 def threads_each(processes: int = 1) -> int:
@@ -89,3 +110,26 @@ def importing() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def _limits(proc: Path, controller: str, *files: str) -> Iterator[list[int]]:
+    """The numbers in these files, for each of the process's cgroups that has them."""
+    with suppress(OSError):  # not Linux
+        for folder in _cgroups(proc, controller):
+            with suppress(OSError, ValueError):  # The other version's files, or a limit of "max".
+                yield [int(word) for name in files for word in (folder / name).read_text().split()]
+
+
+def _cgroups(proc: Path, controller: str) -> Iterator[Path]:
+    """The folders of this process's cgroup and of all above it, whose limits bind it too."""
+    own = {}  # by the type of their file system: version 2, and version 1 with this controller
+    for line in os.fsdecode((proc / "self/cgroup").read_bytes()).splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or controller in controllers.split(","):
+            own["cgroup" if controllers else "cgroup2"] = PurePosixPath(path)
+    for line in os.fsdecode((proc / "self/mountinfo").read_bytes()).split("\n")[:-1]:
+        _, _, _, root, place, *_, kind, _, options = line.split(" ")
+        if kind in own and (kind == "cgroup2" or controller in options.split(",")):
+            # A container may see only a part of the tree, at whose root it then stands.
+            inner = own[kind].relative_to(root) if own[kind].is_relative_to(root) else Path()
+            yield from (Path(place, part) for part in (inner, *inner.parents))

@@ -36,8 +36,10 @@ def send(parts: Mapping[str, Part], gather: bool = False) -> Frames:
     return _frames(pb.Manifest(arrays=headers), parts.values(), gather)
 
 
-def send_file(path: Path) -> Frames:
-    return send({"file": Part(np.memmap(path, np.uint8, "r"))})
+def send_file(path: Path, mapped: bool = True) -> Frames:
+    """A file that somebody else may write into must not be `mapped`, and is read at once."""
+    content = np.memmap(path, np.uint8, "r") if mapped else np.fromfile(path, np.uint8)
+    return send({"file": Part(content)})
 
 
 def next_frame(frames: Frames, content: str) -> pb.Frame:

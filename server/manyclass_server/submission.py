@@ -102,7 +102,7 @@ def _receive_model(bundle: Bundle, path: Path) -> Model:
     with path.open("wb") as file:
         bundle.write_to(file)
     try:
-        return Model.load(path)
+        return Model.load(path, mapped=True)
     except InputError as error:
         raise InputError(str(error).replace(str(path), "the model to continue")) from error
     finally:

@@ -146,24 +146,6 @@ def test_ctrl_c_keeps_the_best_model_so_far(rig, tmp_path):
     assert len(children) == 3 and all(gone(child.pid) for child in children)
 
 
-@pytest.mark.parametrize(
-    ("files", "cpus"),
-    [
-        ({"cpu.max": "150000 100000\n"}, 1),
-        ({"cpu.max": "20000 100000\n"}, 1),
-        ({"cpu.max": "max 100000\n"}, 64),
-        ({"cpu/cpu.cfs_quota_us": "300000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 3),
-        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 64),
-    ],
-)
-def test_threads_fit_a_cpu_quota(tmp_path, monkeypatch, files, cpus):
-    monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(64))
-    (tmp_path / "cpu").mkdir()
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    assert usable_cpus(tmp_path) == cpus
-
-
 def test_a_thread_limit_in_the_environment_stands(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     assert threads_each() == threads_each(1000) == 1

@@ -41,7 +41,7 @@ def inspect(
     ] = False,
 ) -> None:
     """Describe a model."""
-    from manyclass_core.model.storage import FORMAT_VERSION
+    from manyclass_core.model.storage import format_of
     from manyclass_core.model.summary import Summary
 
     model = load_model(model_path)
@@ -50,11 +50,11 @@ def inspect(
         labels = map(json.dumps, map(str, model.classes.tolist()))
         sys.stdout.writelines(map(line, labels, model.counts.tolist(), strict=True))
         return
-    summary, size = Summary.of(model), model_path.stat().st_size
+    summary, size, version = Summary.of(model), model_path.stat().st_size, format_of(model_path)
     if as_json:
-        print(json.dumps({"format_version": FORMAT_VERSION, "file_bytes": size, **asdict(summary)}))
+        print(json.dumps({"format_version": version, "file_bytes": size, **asdict(summary)}))
         return
-    file = "file", f"{size / 1e6:,.2f} MB, format {FORMAT_VERSION}"
+    file = "file", f"{size / 1e6:,.2f} MB, format {version}"
     print("\n".join(f"{name:<16}{words}" for name, words in (*_in_words(summary), file)))
 
 
@@ -196,7 +196,7 @@ def _save_changed(before: Model, after: Model, out: Path) -> None:
 def _save_npz(model: Model, out: Path) -> None:
     import numpy as np
 
-    from manyclass_core.io.tensor_file import replacing
+    from manyclass_core.io.replacing import replacing
 
     weights, bias = model.to_linear()
     with replacing(out) as draft, draft.open("wb") as file:

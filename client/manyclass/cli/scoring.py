@@ -75,7 +75,7 @@ def predict(
 ) -> None:
     """Give each row's likeliest classes, in the order of the input."""
     from manyclass_core.data.read import expand
-    from manyclass_core.io.tensor_file import replacing
+    from manyclass_core.io.replacing import replacing
     from manyclass_core.scoring.predictions import WRITERS, Predictions
 
     if top != "all" and not (top.isdecimal() and int(top) > 0):

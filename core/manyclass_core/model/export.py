@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from manyclass_core.errors import InputError
-from manyclass_core.io.tensor_file import replacing
+from manyclass_core.io.replacing import replacing
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.numerics.arrays import Array, blocks
 

@@ -103,8 +103,11 @@ class Model:
         storage.save(self, Path(path), int8)
 
     @classmethod
-    def load(cls, path: str | PathLike[str], mapped: bool = True) -> Self:
-        """Open a model file. While it is `mapped`, replace the file but never write into it."""
+    def load(cls, path: str | PathLike[str], mapped: bool = False) -> Self:
+        """Read a model file, and check it against its checksum.
+
+        Processes share the memory of a `mapped` file, but nothing may then write into it.
+        """
         return cls(**storage.load(Path(path), mapped))
 
     def to_linear(self) -> tuple[Array, Array]:

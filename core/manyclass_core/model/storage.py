@@ -9,7 +9,7 @@ import numpy as np
 
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
-from manyclass_core.io.tensor_file import load_tensors, save_tensors
+from manyclass_core.io.tensor_file import load_metadata, load_tensors, save_tensors
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.familiarity import Familiarity
@@ -20,7 +20,7 @@ from manyclass_core.numerics.quantisation import dequantised, quantised
 if TYPE_CHECKING:
     from manyclass_core.model.model import Model
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "manyclass.model"
 _ROUNDED = ("weights", "landmarks.means", "encoder.table")
 
@@ -34,14 +34,9 @@ def save(model: Model, path: Path, int8: bool) -> None:
 
 def load(path: Path, mapped: bool) -> dict[str, Any]:
     """The fields of the file's Model."""
-    arrays, metadata = load_tensors(path, mapped)
-    if metadata.get("format") != _FORMAT:
-        raise InputError(f"{path}: a safetensors file, but not a manyclass model")
-    if (version := metadata.get("format_version")) != str(FORMAT_VERSION):
-        raise InputError(
-            f"{path}: a model of format {version!r}, but this release reads only format "
-            f"{FORMAT_VERSION}; upgrade manyclass"
-        )
+    arrays, _ = load_tensors(path, mapped, needs_checksum=lambda metadata: _version(metadata) > 1)
+    for array in arrays.values():
+        array.flags.writeable = False
     try:
         for name, steps in under("steps", arrays).items():
             arrays[name] = dequantised((arrays[name], steps))
@@ -50,6 +45,11 @@ def load(path: Path, mapped: bool) -> dict[str, Any]:
         raise InputError(f"{path}: a damaged model ({error} is missing)") from error
     except (ValueError, TypeError) as error:
         raise InputError(f"{path}: a damaged model ({error})") from error
+
+
+def format_of(path: Path) -> int:
+    """The format version of a model file."""
+    return _version(load_metadata(path))
 
 
 def to_arrays(model: Model) -> Arrays:
@@ -95,6 +95,18 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,
         "network": under("network", arrays),
     }
+
+
+def _version(metadata: Mapping[str, str]) -> int:
+    if metadata.get("format") != _FORMAT:
+        raise InputError("a safetensors file, but not a manyclass model")
+    version = metadata.get("format_version", "")
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise InputError(
+            f"a model of format {version!r}, but this release reads only formats up to "
+            f"{FORMAT_VERSION}; upgrade manyclass"
+        )
+    return int(version)
 
 
 def _encoder_named(name: str) -> type[Encoder]:

@@ -38,8 +38,7 @@ class LiveModel:
             _log.info("Loaded %s: %s classes", self._path, f"{len(model.classes):,}")
 
     def _load(self) -> Model:
-        # Not mapped: `cp` writes into the old file, which would crash a process that maps it.
-        model = Model.load(self._path, mapped=False)
+        model = Model.load(self._path)
         model.rank(_blank_row(model))
         return model if self._reject is None else model.rejecting(self._reject)
 

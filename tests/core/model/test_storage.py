@@ -1,11 +1,16 @@
+import os
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+from xxhash import xxh3_64
 
 from manyclass_core.errors import InputError
-from manyclass_core.io.tensor_file import load_tensors, replacing, save_tensors
+from manyclass_core.io.replacing import replacing
+from manyclass_core.io.tensor_file import load_tensors, save_tensors
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.model import Model
 
@@ -36,14 +41,57 @@ def test_a_saved_model_opens_whole(random_model, path, classes):
     np.testing.assert_equal(load_file(path), model.to_arrays())
 
 
-def test_arrays_are_shared_and_files_are_mapped(random_model, path):
+def test_arrays_are_shared_and_files_are_mapped_on_request(random_model, path):
     model = random_model()
     assert Model.from_arrays(model.to_arrays()).weights is model.weights
-    mapped, copied = Model.load(path), Model.load(path, mapped=False)
+    mapped, copied = Model.load(path, mapped=True), Model.load(path)
     with path.open("r+b") as file:
         file.seek(path.read_bytes().index(model.weights.tobytes()))
         file.write(bytes(4))
     assert mapped.weights[0, 0] == 0 != copied.weights[0, 0]
+
+
+@pytest.mark.parametrize("classes", [50, 2])
+def test_a_loaded_model_is_deaf_to_a_copy_over_its_file(random_model, path, classes):
+    model, other = Model.load(path), random_model(classes=classes)
+    before = {name: array.tobytes() for name, array in model.to_arrays().items()}
+    replace(other, weights=-other.weights).save(path.with_name("other"))
+    shutil.copyfile(path.with_name("other"), path)
+    assert {name: array.tobytes() for name, array in model.to_arrays().items()} == before
+    assert not model.weights.flags.writeable
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_every_flipped_bit_is_refused(random_model, path, int8):
+    random_model(classes=2, width=2).save(path, int8)
+    with path.open("r+b", buffering=0) as file:
+        for place, byte in enumerate(path.read_bytes()):
+            for bit in range(8):
+                os.pwrite(file.fileno(), bytes([byte ^ 1 << bit]), place)
+                with pytest.raises(InputError, match=r"model\.safetensors: "):
+                    Model.load(path, mapped=bit == place % 8)
+            os.pwrite(file.fileno(), bytes([byte]), place)
+    assert len(Model.load(path).classes) == 2
+
+
+def test_a_model_that_has_lost_its_checksum_is_refused(path):
+    arrays, metadata = load_tensors(path, mapped=False)
+    save_file(arrays, path, metadata)
+    with pytest.raises(InputError, match="damaged"):
+        Model.load(path)
+
+
+def test_a_model_is_always_saved_as_the_same_bytes(random_model, path):
+    first = path.read_bytes()
+    for _ in range(10):
+        Model.load(path).save(path)
+        assert path.read_bytes() == first
+
+
+def test_the_checksum_is_as_documented(path):
+    with safe_open(path, "numpy") as file:
+        stated = file.metadata()["checksum"]
+    assert xxh3_64(path.read_bytes().replace(stated.encode(), b"0" * 16, 1)).hexdigest() == stated
 
 
 def test_a_model_can_be_saved_over_its_own_file(path):
