@@ -1,20 +1,23 @@
 """How every Numba kernel is compiled."""
 
 from collections.abc import Callable
-from contextlib import suppress
-from typing import Any, TypeVar, cast
+from types import FunctionType
+from typing import Any, cast
 
 import numba
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+from manyclass_core.numerics.kernel_cache import KernelCache
 
-# Enough freedom to vectorise sums. Full `fastmath` would also assume NaN away.
-_REORDER = {"reassoc", "contract", "nsz", "arcp"}
+_OPTIONS = {
+    "nogil": True,  # so that heartbeats keep running
+    # Enough freedom to vectorise sums. Full `fastmath` would also assume NaN away.
+    "fastmath": dict.fromkeys(("reassoc", "contract", "nsz", "arcp"), True),
+    "error_model": "numpy",
+}
 
 
 def kernel[Function: Callable[..., Any]](function: Function) -> Function:
-    """Compile on first use, cached on disk. The GIL is released, so heartbeats keep running."""
-    compiled = numba.njit(function, nogil=True, fastmath=_REORDER, error_model="numpy")
-    with suppress(RuntimeError):  # No writable folder: compile in every process instead.
-        compiled.enable_caching()
+    """Compile on first use, and keep the machine code on disk."""
+    compiled = numba.njit(function, **_OPTIONS)
+    compiled._cache = KernelCache(cast(FunctionType, function), _OPTIONS)
     return cast(Function, compiled)
