@@ -4,7 +4,9 @@ It loads the libraries once and forks the server and the workers, which would ot
 them, on the same cores. That is safe because this process never starts a thread or opens a channel.
 
 It prints the server's two addresses and the ids of all its children, again whenever they change.
-All end, and the folder goes, on SIGTERM, when standard input closes, or when the server dies.
+All end, and the folder goes, on SIGUSR1, when standard input closes, or when the server dies.
+systemd and SLURM send SIGTERM to every process of a job. The server and this process outlast it, so
+that the parent can still fetch its model.
 """
 
 import logging
@@ -34,9 +36,10 @@ def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -
         return _fork(worker_threads, partial(_work, places.split()[0], f"local-{number}"))
 
     try:
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
         if sys.platform == "linux":  # The system libraries of macOS do not survive a fork.
             _load()
-        signal.signal(signal.SIGTERM, lambda *details: sys.exit())
+        signal.signal(signal.SIGUSR1, lambda *details: sys.exit())
         reading, writing = os.pipe()
         pids.append(_fork(server_threads, partial(_serve, folder, writing)))
         os.close(writing)
@@ -52,7 +55,7 @@ def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -
                 return status
             pids.insert(number, start_worker(number))
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         for pid in reversed(pids):
             with suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
@@ -76,7 +79,7 @@ def _fork(threads: int, role: Callable[[], None]) -> int:
     if pid := os.fork():
         return pid
     try:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        signal.signal(signal.SIGUSR1, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         in_background(_end_with_parent)
         use_threads(threads)
@@ -107,6 +110,7 @@ def _work(address: str, name: str) -> None:
     from manyclass_worker.holdings import Holdings
     from manyclass_worker.worker import Worker
 
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
     logging.disable()  # The server reports failures, and the terminal belongs to the parent.
     endpoint = Endpoint(address, os.environ["MANYCLASS_TOKEN"])
     Worker(endpoint, Holdings(paths=True), name=name).work()

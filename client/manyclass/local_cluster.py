@@ -17,11 +17,6 @@ from manyclass_core.process import in_background, thread_environment, threads_ea
 
 log = logging.getLogger(__name__)
 
-_CAUSES = {
-    128 + signal.SIGKILL: "its server was killed, perhaps for lack of memory",
-    128 + signal.SIGBUS: "a data file was cut short or became unreadable while it was in use",
-}
-
 
 class LocalCluster:
     """Listens on loopback with a token of its own. Give it to a `Client`.
@@ -32,6 +27,8 @@ class LocalCluster:
     """
 
     def __init__(self, workers: int | None = None, threads: int | None = None) -> None:
+        if not hasattr(os, "fork"):
+            raise InputError("training on this machine needs Linux, macOS or WSL; use a server")
         self.workers = min(8, usable_cpus()) if workers is None else workers
         if not 1 <= self.workers <= 256:
             raise InputError(f"workers must be from 1 to 256, not {workers}")
@@ -69,10 +66,20 @@ class LocalCluster:
         """The server's, then the workers'."""
         return list(map(int, self._latest()[2:]))
 
+    def keep_model(self, run: str) -> Path:
+        """Move an ended run's model to a temporary file that outlasts the cluster.
+
+        That needs no room, so it works on a full disk.
+        """
+        descriptor, name = tempfile.mkstemp(".safetensors", "manyclass-", self.folder.parent)
+        os.close(descriptor)
+        (model := self.folder / "runs" / run / "model.safetensors").chmod(0o600)
+        return model.replace(name)
+
     def close(self) -> None:
         """End the processes and remove their files. Results not yet fetched are lost."""
         self._closed = True
-        self._keeper.terminate()
+        self._keeper.send_signal(signal.SIGUSR1)
         self._listener.join()
         shutil.rmtree(self.folder, ignore_errors=True)
 
@@ -99,5 +106,11 @@ class LocalCluster:
         self._heard.set()
 
     def _fate(self) -> str:
-        status = self._keeper.returncode
-        return f"the local cluster ended: {_CAUSES.get(status, f'a process had status {status}')}"
+        match (status := self._keeper.returncode) - 128:
+            case signal.SIGKILL:
+                cause = "its server was killed, perhaps for lack of memory"
+            case signal.SIGBUS:
+                cause = "a data file was cut short or became unreadable while it was in use"
+            case _:
+                cause = f"a process had status {status}"
+        return f"the local cluster ended: {cause}"

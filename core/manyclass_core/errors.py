@@ -48,7 +48,12 @@ class StaleLeaseError(ManyClassError):
     """The lease has ended, so its work is no longer wanted."""
 
 
+def printable(text: str) -> str:
+    """Names, labels and reasons come from others, and must not steer the terminal."""
+    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
+
+
 def describe(error: BaseException) -> str:
     """One line that tells any exception's cause."""
-    text = " ".join(str(error).split())
+    text = printable(" ".join(str(error).split()))
     return text if isinstance(error, ManyClassError) else f"{type(error).__name__}: {text}"

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from manyclass_core.errors import printable
 from manyclass_core.settings import Settings
 
 if TYPE_CHECKING:
@@ -13,11 +14,6 @@ if TYPE_CHECKING:
     from manyclass_core.status import RunStatus, WorkerStatus
 
 _LOG_SECONDS = 5  # between lines of progress within one phase
-
-
-def printable(text: str) -> str:
-    """Names and reasons come from others, and must not steer the terminal."""
-    return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 
 
 def size(count: float) -> str:

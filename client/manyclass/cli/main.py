@@ -1,12 +1,13 @@
 """Assembles the commands and turns the package's errors into exit statuses."""
 
+import signal
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
 from manyclass.cli import cluster, models, scoring, training
-from manyclass_core.errors import InputError, ManyClassError
+from manyclass_core.errors import InputError, ManyClassError, printable
 from manyclass_core.process import release
 
 app = typer.Typer(
@@ -35,9 +36,16 @@ def _options(
     pass
 
 
+def _interrupt(*details: object) -> NoReturn:
+    """SIGTERM is Ctrl-C, but only once: `timeout` sends two, and a second would discard a model."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    signal.signal(signal.SIGTERM, _interrupt)
     try:
         app(prog_name="manyclass")
     except (ManyClassError, OSError) as error:
-        print(f"manyclass: {error}", file=sys.stderr)
+        print(f"manyclass: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -14,14 +14,15 @@ from manyclass.cli import display
 from manyclass.cli.connection_options import Remote, with_remote
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.method_options import with_settings
-from manyclass.cli.outputs import check_output
+from manyclass.cli.outputs import check_output, warn_of_little_room
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, printable
 from manyclass_core.process import importing, thread_environment, threads_each, usable_cpus
 from manyclass_core.settings import Settings
 
 if TYPE_CHECKING:
     from manyclass.client import Client
+    from manyclass.local_cluster import LocalCluster
     from manyclass.run import Run
     from manyclass_core.status import RunStatus
 
@@ -98,7 +99,7 @@ def train(
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
     if workers is None and not remote.server:
         workers = 1 if shards == 1 else _workers_for(data)
-    with _client(remote, workers, threads) as client:
+    with _client(remote, workers, threads) as (client, cluster):
         from manyclass.sources import WorkerFiles
 
         run = client.train(
@@ -108,15 +109,14 @@ def train(
             options=options,
             shards=shards,
             init=init,
-            name=display.printable(data[0].name)[:100] if name is None else name,
+            name=printable(data[0].name)[:100] if name is None else name,
             **vars(settings),
         )
         with _showing(client, run, report):
             if out is None:
                 print(_as_json(run.status()) if json else run.id)
                 return
-            status = _follow(run, remote)
-            run.download(out)
+            status = _follow(run, remote, out, cluster)
             if reject:
                 _set_reject_rate(out, reject)
     print(_as_json(status) if json else f"{display.summary(status)}\n\nWrote {out}")
@@ -136,17 +136,14 @@ def demo(
     if out:
         check_output(out, [])
     _check_report(report, [], out)
-    with _client(remote, workers, None) as client:
+    with _client(remote, workers, None) as (client, cluster):
         from manyclass_core.data.synthetic import demo_rows
 
         rows, test = demo_rows()
         print(f"Training on {len(rows):,} synthetic rows, made up just now.", file=sys.stderr)
         run = client.train(rows, shards=shards, name="demo")
         with _showing(client, run, report):
-            status = _follow(run, remote)
-            model = run.result()
-            if out:
-                model.save(out)
+            status, model = _follow(run, remote, out, cluster), run.result()
     assert test.labels is not None
     right = model.top_k(test.features, 5)[0] == test.labels.names[test.labels.codes.values, None]
     print(display.summary(status), end="\n\n")
@@ -160,12 +157,14 @@ def demo(
 
 
 @contextmanager
-def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterator[Client]:
+def _client(
+    remote: Remote, workers: int | None, threads: int | None
+) -> Iterator[tuple[Client, LocalCluster | None]]:
     if remote.server:
         if workers is not None or threads is not None:
             raise InputError("--workers and --threads are for local runs; a server has its own")
         with remote.client() as client:
-            yield client
+            yield client, None
         return
     from manyclass.local_cluster import LocalCluster
 
@@ -175,7 +174,7 @@ def _client(remote: Remote, workers: int | None, threads: int | None) -> Iterato
             from manyclass.client import Client
 
         with Client(cluster) as client:
-            yield client
+            yield client, cluster
 
 
 @contextmanager
@@ -189,20 +188,41 @@ def _showing(client: Client, run: Run, report: Path | None) -> Iterator[None]:
             run.report(report)
 
 
-def _follow(run: Run, remote: Remote) -> RunStatus:
-    """Show the run until it ends. Ctrl-C ends it early."""
+def _follow(run: Run, remote: Remote, out: Path | None, cluster: LocalCluster | None) -> RunStatus:
+    """Show the run until it ends, and save its model. Ctrl-C ends it early."""
+    folders = ([out.resolve().parent] if out else []) + ([cluster.folder.parent] if cluster else [])
     try:
         if remote.server:
             print(f"Run {run.id} on {remote.server}", file=sys.stderr)
         with display.progress() as show:
             for status in run.watch():
                 show(status)
+                if status.model_bytes and folders:
+                    warn_of_little_room(status.model_bytes, folders)
+                    folders = []
     except KeyboardInterrupt:
         print("Stopping. Press Ctrl-C again to discard the best model so far.", file=sys.stderr)
         if not (status := run.cancel()).has_model:
             print("The run had no model yet.", file=sys.stderr)
             _exit_if_cancelled(status)
-    return run.wait()
+    status = run.wait()
+    if out:
+        _download(run, out, cluster)
+    return status
+
+
+def _download(run: Run, out: Path, cluster: LocalCluster | None) -> None:
+    try:
+        run.download(out)
+    except (OSError, InputError, KeyboardInterrupt) as error:
+        if isinstance(error, KeyboardInterrupt) and run.status().state == "cancelled":
+            raise  # the second Ctrl-C, which discards it
+        if cluster:
+            where = f"kept as {cluster.keep_model(run.id)}"
+        else:
+            where = f"still on the server: manyclass download {run.id} --out MODEL"
+        print(f"The model is {where}", file=sys.stderr)
+        raise
 
 
 def _exit_if_cancelled(status: RunStatus) -> None:
@@ -232,6 +252,8 @@ def _set_reject_rate(path: Path, rate: float) -> None:
         Model.load(path).rejecting(rate).save(path)
     except InputError as error:
         print(f"manyclass: saved with no reject rate: {error}", file=sys.stderr)
+    except OSError as error:
+        raise OSError(f"saved with no reject rate: {error}") from error
 
 
 def _as_json(record: Any) -> str:

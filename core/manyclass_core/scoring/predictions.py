@@ -19,11 +19,13 @@ from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
+from manyclass_core.errors import InputError, printable
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 
 _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
+_UNSHOWN = r"[\pC\p{Zl}\p{Zp}]"
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
@@ -76,12 +78,13 @@ def write_jsonl(blocks: Iterable[Predictions], file: BinaryIO) -> None:
 
 def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     first, blocks = _peek(blocks)
+    cells = _shown_csv_cells if file.isatty() else _csv_cells
     ranks = range(1, first.positions.shape[1] + 1)
     names = ["id"] * bool(first.ids) + [f"label_{rank},probability_{rank}" for rank in ranks]
     file.write(",".join([*names, *first.extras]).encode() + b"\n")
     for block in blocks:
-        id = [_csv_cells(block.written_ids), ","] if first.ids else []
-        pairs = _joined(block.labels(_csv_cells), ",", _written(block.probabilities))
+        id = [cells(block.written_ids), ","] if first.ids else []
+        pairs = _joined(block.labels(cells), ",", _written(block.probabilities))
         ranked = pc.binary_join(block.by_row(pairs), arrow.scalar(","))
         extras = ([",", _written(values)] for values in block.extras.values())
         _write(_joined(*id, ranked, *chain(*extras), "\n"), file)
@@ -97,6 +100,8 @@ def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
         columns |= {name: arrow.from_numbers(values) for name, values in block.extras.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
+    if file.isatty():
+        raise InputError("Parquet is not for a terminal: give --out FILE")
     first, blocks = _peek(blocks)
     with ParquetWriter(file, table(first).schema, use_dictionary=["labels.list.element"]) as writer:
         for block in blocks:
@@ -114,12 +119,17 @@ def _peek(blocks: Iterable[Predictions]) -> tuple[Predictions, Iterator[Predicti
 
 def _json_strings(texts: ArrowArray) -> ArrowArray:
     """Readable in any script, but with nothing that a terminal or a line splitter acts on."""
-    special = r'["\\\pC\p{Zl}\p{Zp}]'
+    special = rf'["\\]|{_UNSHOWN}'
     return _joined('"', _respelt(texts, special, lambda text: json.dumps(text)[1:-1]), '"')
 
 
 def _csv_cells(texts: ArrowArray) -> ArrowArray:
     return _respelt(texts, r'^[-+=@\pC\pZ]|[",;\t\r\n]', _csv_cell)
+
+
+def _shown_csv_cells(texts: ArrowArray) -> ArrowArray:
+    """For a terminal, which would obey control codes: they are spelt out."""
+    return _csv_cells(_respelt(texts, _UNSHOWN, printable))
 
 
 def _csv_cell(text: str) -> str:
