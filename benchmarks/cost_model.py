@@ -15,8 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from manyclass import Client, LocalCluster
+from manyclass_core.recipes.dense.rows import CACHED_VALUES
 from manyclass_core.recipes.dense.schedule import DRAWS, projected_width
-from manyclass_core.recipes.dense.steps import CACHED_VALUES
 from manyclass_core.training.link import FLOPS_PER_SECOND, SERVER_SPEED
 from manyclass_core.training.split import validation_rows
 

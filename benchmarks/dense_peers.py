@@ -76,7 +76,7 @@ def train_logistic(X, codes, options):
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler().fit(X)
-    model = LogisticRegression(C=options.c).fit(scaler.transform(X), codes)
+    model = LogisticRegression(alpha=1 / options.c).fit(scaler.transform(X), codes)
     raw = model.coef_ / scaler.scale_
     return raw, model.intercept_ - raw @ scaler.mean_
 

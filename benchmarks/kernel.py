@@ -15,6 +15,7 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch.nn import functional
 
+from manyclass_core.recipes.dense.state import Iterate
 from manyclass_core.recipes.dense.steps import step
 from manyclass_core.training.softmax import ClassSampler
 
@@ -68,7 +69,7 @@ def race(batch: int, width: int, draws: int, classes: int) -> tuple[int, float, 
 
     return (
         len(ids),
-        seconds(lambda: step(vectors, row_weights, chosen, *model, 1e-3)),
+        seconds(lambda: step(vectors, row_weights, chosen, Iterate(*model), 1e-3)),
         seconds(peer),
     )
 

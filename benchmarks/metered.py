@@ -11,8 +11,9 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.progress import Progress
-from manyclass_core.engine.task import Part, Task, Update
-from manyclass_core.engine.work import Work, perform
+from manyclass_core.engine.task import Task, perform
+from manyclass_core.engine.update import Part, Update
+from manyclass_core.engine.work import Work
 from manyclass_core.model.model import Model
 from manyclass_core.scoring.evaluation import Evaluation
 from manyclass_core.settings import Settings
@@ -47,23 +48,23 @@ class _Meter:
         self._held: Counter[tuple[int, str]] = Counter()
 
     def perform(self, task: Task, work: Work) -> Update:
-        board, phase = self._state.board, self._state.progress.phase
-        for name in task.reads:
-            if news := board.news(name, self._held[work.shard.index, name]):
+        store, phase = self._state.store, self._state.progress.phase
+        for name in [name for name, array in store.arrays.items() if id(array) in work.versions]:
+            if news := store.news(name, self._held[work.shard.index, name]):
                 rows = news.values if news.rows is None else news.rows
                 self._bytes[phase] += _size(news, len(rows))
-            self._held[work.shard.index, name] = board.versions[name]
+            self._held[work.shard.index, name] = store.versions[name]
         # The clock starts with the first step's end, after the rows have been encoded.
         ticks: list[tuple[int, float]] = []
         update = perform(task, replace(work, tick=lambda n: ticks.append((n, time.process_time()))))
-        if "span" in task.arguments and (steps := [tick for tick in ticks if tick[0]]):
+        if task.kind.endswith(".steps") and (steps := [tick for tick in ticks if tick[0]]):
             self._stepping += steps[-1][1] - steps[0][1]
             self._rows += sum(rows for rows, _ in steps[1:])
         self._bytes[phase] += sum(_size(part, len(part.values)) for part in update.values())
         return update
 
     def settled(self, state: State) -> None:
-        progress, ended = state.progress, state.next_move is None
+        progress, ended = state.progress, state.next is None
         validated, self._loss = progress.valid_loss != self._loss, progress.valid_loss
         for name in [own.name for own in progress.milestones[-1:]] * validated + [END] * ended:
             self.results[name] = Result(

@@ -25,7 +25,8 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 from manyclass_core.data.objects import as_rows
-from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.settings import Settings

@@ -28,12 +28,14 @@ import numpy as np
 from manyclass import Client, WorkerRows
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.merge import merge
-from manyclass_core.engine.plan import Next, State, move
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Part, Task, Update
-from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.engine.plan import Then, transition
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Shapes, Update
+from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.milestones import Run
 from manyclass_proto.connection import Endpoint
 from manyclass_server.access import Access
 from manyclass_server.config import Config
@@ -46,32 +48,33 @@ ROUNDS = 8
 FLOWER_LAYERS = (1, 64)
 
 
-@move
-def average(state: State) -> Next:
-    board = state.board
-    board.put("weights", np.zeros((CLASSES, WIDTH), np.float32))
+@transition("benchmark.average")
+def average(run: Run, state: None) -> Then:
+    weights = np.zeros((CLASSES, WIDTH), np.float32)
     for _ in range(ROUNDS):
-        updates = yield Task(name_of(step), ("weights",), {"weights": (CLASSES, WIDTH)})
-        merge(board, updates, "weights", "mean")
-        del updates
-    yield Task(name_of(rest))  # which keeps the check below out of the last timed round
-    assert (board["weights"] == ROUNDS).all()
+        weights = merge(weights, (yield Step(weights)), "weights", "mean")
+    yield Rest()  # which keeps the check below out of the last timed round
+    assert (weights == ROUNDS).all()
     encoder, ones = DenseEncoder(np.zeros(1), np.ones((1, WIDTH), np.float32)), np.ones(2, "f4")
-    state.best = Model(np.arange(2), encoder, board["weights"][:2], ones, ones)
+    run.best = Model(np.arange(2), encoder, weights[:2], ones, ones)
     return None
 
 
-@worker_half
-def step(work: Work) -> Update:
-    """The protocol carries changes, so this does one pass more than Flower's client."""
-    pulled = work.arrays["weights"]
-    stepped = pulled + 1
-    return {"weights": Part(np.subtract(stepped, pulled, out=stepped))}
+class Step(Task, kind="benchmark.step"):
+    weights: Array
+
+    def returns(self) -> Shapes:
+        return {"weights": self.weights.shape}
+
+    def perform(self, work: Work) -> Update:
+        """The protocol carries changes, so this does one pass more than Flower's client."""
+        stepped = self.weights + 1
+        return {"weights": Part(np.subtract(stepped, self.weights, out=stepped))}
 
 
-@worker_half
-def rest(work: Work) -> Update:
-    return {}
+class Rest(Task, kind="benchmark.rest"):
+    def perform(self, work: Work) -> Update:
+        return {}
 
 
 @contextmanager
@@ -93,7 +96,7 @@ def manyclass_rounds() -> list[float]:
             command = sys.executable, "-m", __spec__.name, "--worker", server.address, name
             exits.enter_context(started(*command, env=os.environ | {"MANYCLASS_TOKEN": token}))
         client = exits.enter_context(Client(server.address, token))
-        run = client.train(WorkerRows(*names), first_move=name_of(average))
+        run = client.train(WorkerRows(*names), first_move=average.name)
         run.wait()
         return [record.seconds for record in run.rounds()[:ROUNDS]]
 

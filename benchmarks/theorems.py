@@ -83,13 +83,15 @@ class Problem:
             for index, own in enumerate(np.array_split(order, shards))
         ]
         reached: list[Reached] = []
-        averagings = steps = 0
+        averagings, steps, played = 0, 0, ""
 
-        def watch(state: State) -> None:
-            nonlocal averagings, steps
-            averagings, steps = averagings + (state.progress.steps > steps), state.progress.steps
-            if state.best is not None and not (reached and state.best is reached[-1].model):
-                reached.append(Reached(state.best, steps, averagings))
+        def watch(run: State) -> None:
+            nonlocal averagings, steps, played
+            averagings, steps = averagings + (run.progress.steps > steps), run.progress.steps
+            if played in ("paper.end_stage", "paper.recover"):
+                model = run.next.state.model() if run.next else run.best
+                reached.append(Reached(model, steps, averagings))
+            played = run.next.transition if run.next else ""
 
         usual = {"method": "paper", "penalty": self.penalty, "raw": True, "keep": "projected"}
         run_in_process(State(Settings(**usual | settings), shards), parts, watch)

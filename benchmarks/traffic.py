@@ -22,6 +22,7 @@ from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.schedule import DRAWS
+from manyclass_core.recipes.dense.state import Iterate
 from manyclass_core.recipes.dense.steps import step
 from manyclass_core.settings import Settings
 from manyclass_core.training.softmax import ClassSampler
@@ -71,7 +72,7 @@ class FedAvg:
                 for rows in islice(batches, steps):
                     batch = self._vectors[rows], row_weights
                     candidates = sampler.candidates(self._codes[rows], random)
-                    step(*batch, candidates, *own, accumulators, step_size * left / rounds)
+                    step(*batch, candidates, Iterate(*own, accumulators), step_size * left / rounds)
                 total_weights += own[0]
                 total_bias += own[1]
             weights, bias = total_weights / SHARDS, total_bias / SHARDS

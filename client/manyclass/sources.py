@@ -11,9 +11,11 @@ from typing import Any
 import numpy as np
 
 from manyclass_core.data.objects import as_rows
-from manyclass_core.data.read import ReadOptions, expand, is_mapped, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.data.rows import Rows, kind_of
-from manyclass_core.engine.task import whole
+from manyclass_core.data.source import expand
+from manyclass_core.engine.update import whole
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import DTYPES, save_tensors
 from manyclass_core.numerics.arrays import Array, prefixed

@@ -15,7 +15,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from xxhash import xxh3_64
 
-from manyclass_core.engine.task import Part
+from manyclass_core.engine.update import Part
 from manyclass_core.errors import InputError, TransferError
 from manyclass_core.io.tensor_file import DTYPES
 from manyclass_core.numerics.arrays import CACHE_LINE, Array, aligned_empty, blocks

@@ -7,24 +7,23 @@ files are removed only after that: whenever the server dies, the folder holds a 
 import json
 import os
 import uuid
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
 
-from manyclass_core.engine.plan import State
+from manyclass_core.engine.plan import Next, State, transitions
 from manyclass_core.engine.progress import Progress
-from manyclass_core.engine.store import Board
+from manyclass_core.engine.records import flatten, rebuild
 from manyclass_core.errors import InputError, TrainingError
 from manyclass_core.io.tensor_file import load_tensors, save_tensors
 from manyclass_core.model.model import Model
-from manyclass_core.numerics.arrays import Array, Arrays, blocks, prefixed, under
+from manyclass_core.numerics.arrays import Array, Arrays, blocks
 from manyclass_core.settings import Settings
-from manyclass_core.status import typed
+from manyclass_server.migration import from_format_1
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.safetensors"
-_MODELS = ("init", "best")
 
 
 @dataclass(frozen=True)
@@ -35,28 +34,29 @@ class Snapshot:
     arrays: Arrays
 
 
+@dataclass(frozen=True)
+class _Saved:
+    """All of a run but what comes next, whose type follows from its transition."""
+
+    settings: Settings
+    shards: int
+    init: Model | None
+    round: int
+    earlier_rounds: int
+    progress: Progress
+    best: Model | None
+    seconds: float
+
+
 class Checkpoint:
     def __init__(self, folder: Path, run: str) -> None:
         self._folder = folder
-        self._identity = {
-            "format": "manyclass.checkpoint",
-            "format_version": str(FORMAT_VERSION),
-            "run": run,
-        }
+        self._identity = {"format": "manyclass.checkpoint", "run": run}
         self._files: dict[int, tuple[Array, str]] = {}  # by id(), which the reference keeps valid
-        self._model_arrays: dict[Model, Arrays] = {}
 
-    def snapshot(self, state: State) -> Snapshot:
-        models = {name: model for name in _MODELS if (model := getattr(state, name)) is not None}
-        self._model_arrays = {
-            model: self._model_arrays.get(model) or model.to_arrays() for model in models.values()
-        }
-        arrays = prefixed("board", state.board)
-        for name, model in models.items():
-            arrays |= prefixed(name, self._model_arrays[model])
-        plain = ("shards", "next_move", "round", "notes", "seconds")
-        values = {name: getattr(state, name) for name in plain}
-        values |= {"settings": asdict(state.settings), "progress": asdict(state.progress)}
+    def snapshot(self, state: State[Model]) -> Snapshot:
+        saved = {member.name: getattr(state, member.name) for member in fields(_Saved)}
+        values, arrays = flatten(saved | {"next": state.next})
         return Snapshot(json.dumps(values), arrays)
 
     def write(self, snapshot: Snapshot) -> None:
@@ -69,7 +69,8 @@ class Checkpoint:
             self._sync_folder()
             names = {name: files[id(array)][1] for name, array in snapshot.arrays.items()}
             content = np.frombuffer(json.dumps([snapshot.values, names]).encode(), np.uint8)
-            save_tensors(self._folder / _MANIFEST, {"json": content}, self._identity)
+            about = self._identity | {"format_version": str(FORMAT_VERSION)}
+            save_tensors(self._folder / _MANIFEST, {"json": content}, about)
             self._files = {id(array): files[id(array)] for array in snapshot.arrays.values()}
             self._sync_folder()
         finally:
@@ -78,10 +79,11 @@ class Checkpoint:
                 if path.name not in kept:
                     path.unlink()
 
-    def read(self) -> State:
+    def read(self) -> State[Model]:
         try:
             manifest, identity = load_tensors(self._folder / _MANIFEST)
-            if identity != self._identity:
+            version = identity.pop("format_version", None)
+            if identity != self._identity or version not in ("1", str(FORMAT_VERSION)):
                 raise InputError(f"{self._folder / _MANIFEST}: not a checkpoint of this run")
             text, names = json.loads(manifest["json"].tobytes())
             loaded = {file: self._read_array(file) for file in set(names.values())}
@@ -90,11 +92,12 @@ class Checkpoint:
         self._files = {id(array): (array, file) for file, array in loaded.items()}
         arrays = {name: loaded[file] for name, file in names.items()}
         values = json.loads(text)
-        values["settings"] = Settings(**values["settings"])
-        values["progress"] = typed(Progress, values["progress"])
-        for name in _MODELS:
-            values[name] = Model.from_arrays(found) if (found := under(name, arrays)) else None
-        return State(board=Board(under("board", arrays)), **values)
+        if version == "1":
+            return from_format_1(values, arrays)
+        if (then := values.pop("next")) is not None:
+            kind = transitions[then["transition"]].state_type
+            then = Next(then["transition"], rebuild(kind, then["state"], arrays))
+        return State(**vars(rebuild(_Saved, values, arrays)), next=then)
 
     def _write_array(self, name: str, array: Array) -> str:
         values = array.reshape(-1)

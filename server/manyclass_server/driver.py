@@ -1,7 +1,7 @@
 """Carries out the coordinator's actions. The one place where the server's threads meet.
 
 The plan's thread stays inside `collect` for as long as a round is open, and no lease outlives its
-round. So a live lease always sees a board that is standing still.
+round. So a live lease always sees a store that is standing still.
 """
 
 import json
@@ -15,8 +15,10 @@ from itertools import count
 from queue import SimpleQueue
 
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.engine.task import TaskSpec
+from manyclass_core.engine.update import Part, Update
 from manyclass_core.errors import InputError, ServerError, StaleLeaseError, TrainingError
+from manyclass_core.model.model import Model
 from manyclass_core.status import Communication, Effort, WorkerStatus
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server import messages as m
@@ -44,8 +46,8 @@ class Session:
 @dataclass(eq=False)
 class Round:
     job: Job
-    state: State
-    task: Task
+    state: State[Model]
+    task: TaskSpec
     lease: pb.Lease  # what all of the round's leases share
     updates: dict[int, Update] = field(default_factory=dict)
     efforts: dict[str, Effort] = field(default_factory=dict)
@@ -73,13 +75,15 @@ class Driver:
             for session in self._sessions.values():
                 self._introduce(session)
 
-    def collect(self, job: Job, state: State, task: Task, meanwhile: Callable[[], None]) -> Round:
+    def collect(
+        self, job: Job, state: State[Model], task: TaskSpec, meanwhile: Callable[[], None]
+    ) -> Round:
         """Open a round, and return it once every shard has delivered."""
         lease = pb.Lease(
             stamp=pb.Stamp(run=job.id, incarnation=self._incarnation, round=state.round),
-            task=json.dumps(asdict(task), default=lambda scalar: scalar.item()),
+            task=json.dumps(asdict(task)),
             seed=state.settings.seed,
-            versions=state.board.versions,
+            versions=state.store.versions,
             crowded=state.shards > MAX_TRANSFERS,
         )
         opened = time.monotonic()
@@ -166,8 +170,8 @@ class Driver:
     def news(self, stamp: pb.Stamp, held: Mapping[str, int]) -> dict[str, Part]:
         with self._changed:
             current = self.round_of(stamp)
-            board = current.state.board
-            parts = {name: board.news(name, held.get(name, 0)) for name in current.task.reads}
+            store = current.state.store
+            parts = {name: store.news(name, held.get(name, 0)) for name in current.task.reads}
         return {name: part for name, part in parts.items() if part is not None}
 
     def begin_push(self, stamp: pb.Stamp) -> Round:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manyclass_core.engine.plan import State
+from manyclass_core.model.model import Model
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.conventions import PATHS, UPLOADS
 
@@ -22,7 +23,7 @@ class Job:
     id: str
     request: pb.RunRequest  # with its `shards` filled in
     folder: Path
-    state: State | None = None  # None for a run that resumes from its checkpoint
+    state: State[Model] | None = None  # None for a run that resumes from its checkpoint
     inbox: set[Path] = field(default_factory=set)  # folders that a local client wrote for it
     halt: Exception | None = None  # why it must stop
     halted: threading.Event = field(default_factory=threading.Event)

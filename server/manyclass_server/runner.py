@@ -12,6 +12,7 @@ from functools import partial
 
 from manyclass_core.engine.plan import State, play
 from manyclass_core.errors import InputError, ManyClassError, TrainingError, describe
+from manyclass_core.model.model import Model
 from manyclass_core.process import in_background
 from manyclass_core.status import Communication, RoundRecord, RunStatus
 from manyclass_proto import manyclass_pb2 as pb
@@ -118,15 +119,17 @@ class _Playing:
         else:
             self._end(state, cause)
 
-    def _resume(self) -> State:
+    def _resume(self) -> State[Model]:
         state = self._checkpoint.read()
         self._show(state)
-        self._store.add_event(
-            self._job.id, f"the server restarted; resuming at round {state.round}"
-        )
+        if state.earlier_rounds and not state.round:
+            news = "an earlier release began this run; starting it again with the same settings"
+        else:
+            news = f"the server restarted; resuming at round {state.earlier_rounds + state.round}"
+        self._store.add_event(self._job.id, news)
         return state
 
-    def _play(self, state: State) -> Exception | None:
+    def _play(self, state: State[Model]) -> Exception | None:
         """What stopped the plan short of its end, if anything did."""
         self._started = time.monotonic() - state.seconds
         self._driver.begin(self._job)
@@ -144,7 +147,7 @@ class _Playing:
             self._driver.end()
         return None
 
-    def _rounds(self, state: State) -> None:
+    def _rounds(self, state: State[Model]) -> None:
         job, plan = self._job, play(state, self._settled)
         task = next(plan, None)
         while task is not None:
@@ -161,12 +164,15 @@ class _Playing:
         if state.best is None:
             raise TrainingError("the plan ended without a model")
 
-    def _end(self, state: State, cause: Exception | None) -> None:
+    def _end(self, state: State[Model], cause: Exception | None) -> None:
         job = self._job
         if cause is None:
             outcome, reason = "succeeded", ""
         elif isinstance(cause, Cancelled):
-            outcome, reason = "cancelled", f"cancelled in round {state.round + 1}"
+            outcome, reason = (
+                "cancelled",
+                f"cancelled in round {state.earlier_rounds + state.round + 1}",
+            )
         else:
             outcome, reason = "failed", describe(cause)
         progress = state.progress
@@ -186,9 +192,9 @@ class _Playing:
         )
         log.info("run %s %s", job.id, f"{outcome}: {reason}" if reason else outcome)
 
-    def _settled(self, state: State) -> None:
+    def _settled(self, state: State[Model]) -> None:
         """Write a checkpoint while the next round is under way."""
-        if not self._durable or state.next_move is None:
+        if not self._durable or state.next is None:
             return
         write = partial(self._checkpoint.write, self._checkpoint.snapshot(state))
         try:
@@ -213,16 +219,16 @@ class _Playing:
                 self._store.update(self._job.id, state="waiting", reason=reason)
                 self._job.halted.wait(1)
 
-    def _clock(self, state: State) -> None:
+    def _clock(self, state: State[Model]) -> None:
         state.seconds = time.monotonic() - self._started
         self._store.update(self._job.id, seconds=state.seconds)
 
-    def _show(self, state: State) -> None:
+    def _show(self, state: State[Model]) -> None:
         progress = deepcopy(state.progress)
         values = {member.name: getattr(progress, member.name) for member in fields(progress)}
-        self._store.update(self._job.id, round=state.round, **values)
+        self._store.update(self._job.id, round=state.earlier_rounds + state.round, **values)
 
-    def _record(self, state: State, done: Round, before: RunStatus) -> None:
+    def _record(self, state: State[Model], done: Round, before: RunStatus) -> None:
         run = self._job.id
         self._clock(state)
         self._show(state)

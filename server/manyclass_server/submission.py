@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from manyclass_core.data.rows import Rows
-from manyclass_core.engine.plan import State, move
-from manyclass_core.engine.task import values_of
+from manyclass_core.engine.plan import Next, State, transitions
+from manyclass_core.engine.update import values_of
 from manyclass_core.errors import InputError, ServerError
 from manyclass_core.io.tensor_file import save_tensors
 from manyclass_core.limits import check_shards, check_size
@@ -41,16 +41,16 @@ def check(request: pb.RunRequest, config: Config) -> Settings:
             raise InputError("a standing server's workers read only their own data folders")
     try:
         if request.first_move:
-            move[request.first_move]
-    except ImportError, KeyError, ValueError:
-        raise InputError(f"there is no move named {request.first_move!r}") from None
+            transitions[request.first_move]
+    except KeyError:
+        raise InputError(f"there is no transition named {request.first_move!r}") from None
     try:
         return Settings(**_object(request.settings))
     except TypeError as error:
         raise InputError(f"bad settings: {error}") from error
 
 
-def receive(job: Job, settings: Settings, frames: Frames, config: Config) -> State:
+def receive(job: Job, settings: Settings, frames: Frames, config: Config) -> State[Model]:
     """Store the job's uploads, and give the state that it starts from."""
     request, room = job.request, config.max_upload
     job.uploads.mkdir()
@@ -71,8 +71,8 @@ def receive(job: Job, settings: Settings, frames: Frames, config: Config) -> Sta
     sources = [source for shard in request.shards for source in (shard.train, shard.valid)]
     folders = {Path(path).parent for source in sources for path in source.paths}
     job.inbox = {folder for folder in folders if folder.parent == config.state / INBOX}
-    state = State(settings, len(request.shards))
-    state.next_move = request.first_move or state.next_move
+    state: State[Model] = State(settings, len(request.shards))
+    state.next = Next(request.first_move) if request.first_move else state.next
     if request.continues:
         state.init = _receive_model(next_bundle(), job.uploads / "init")
     return state

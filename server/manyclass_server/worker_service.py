@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 import grpc
 from google.protobuf.message import Message
 
-from manyclass_core.engine.task import Update, whole
+from manyclass_core.engine.update import Update, whole
 from manyclass_core.engine.update_checks import check_shapes, check_update
 from manyclass_core.errors import ServerError, StaleLeaseError, TransferError, describe
 from manyclass_core.io.tensor_file import load_tensors

@@ -130,7 +130,7 @@ def test_a_server_gives_the_model_that_this_process_would(cluster):
         .fit(X[y <= 3], y[y <= 3])
         for server in (None, cluster)
     )
-    assert there.model_.enrolment["trained"]
+    assert there.model_.enrolment.trained
     assert there.predict_proba(X) == pytest.approx(here.predict_proba(X), abs=1e-3)
 
 

@@ -1,10 +1,16 @@
 """Small data sets, and a way to train on them with no server."""
 
+import copy
+import json
+from dataclasses import replace
+
 import numpy as np
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
-from manyclass_core.engine.plan import State
+from manyclass_core.engine.plan import State, transitions
+from manyclass_core.engine.records import flatten, rebuild
+from manyclass_core.engine.store import ParameterStore
 from manyclass_core.settings import Settings
 
 
@@ -36,3 +42,13 @@ def top1(model, X, y):
 def log_loss(model, X, y):
     truth = as_rows(X, y).labels.coded_as(model.classes)
     return -model.rank(X, 1, truth).true_log_probabilities.mean()
+
+
+def restored(run):
+    """A copy of the run, with only what a checkpoint would keep of its recipe's state."""
+    then = run.next
+    if then is not None:
+        plain, arrays = flatten(then.state)
+        kind = transitions[then.transition].state_type
+        then = replace(then, state=rebuild(kind, json.loads(json.dumps(plain)), arrays))
+    return replace(run, next=then, progress=copy.deepcopy(run.progress), store=ParameterStore())

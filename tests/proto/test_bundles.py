@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from manyclass_core.engine.task import Part, whole
+from manyclass_core.engine.update import Part, whole
 from manyclass_core.io.tensor_file import DTYPES
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import CHUNK, Bundle, send

@@ -72,6 +72,11 @@ def test_an_unfinished_run_finishes(rig, folder, name, seed, classes, least):
     rig.worker("only")
     model = run.result()
     assert (run.status().state, run.status().settings["seed"]) == ("succeeded", seed)
+    then, restarted = RUNS[folder][name], "starting it again" in rig.events(run.status())
+    assert restarted == (name != "queued")
+    assert [record.task for record in run.rounds()][: then["round"]] == then["rounds"][
+        : then["round"]
+    ]
     assert sorted(model.classes) == list(range(classes)) and top1(model, classes) > least
 
 

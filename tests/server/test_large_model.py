@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 from manyclass import Model
-from manyclass_core.engine.plan import move
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Part, Task
-from manyclass_core.engine.work import worker_half
+from manyclass_core.engine.plan import transition
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part
 from manyclass_core.model.encoders.dense import DenseEncoder
-from manyclass_core.numerics.arrays import blocks
+from manyclass_core.numerics.arrays import Array, blocks
 from tests.rig import toy
 
 CLASSES, WIDTH = 1_100_000, 1024
@@ -21,16 +20,20 @@ def model_of(weights):
     return Model(np.arange(CLASSES), encoder, weights, ones, ones)
 
 
-@move
-def there_and_back(state):
-    state.board.put("weights", state.init.weights)
-    (update,) = yield Task(name_of(echo), ("weights",), {"weights": (CLASSES, WIDTH)})
-    state.best = model_of(update["weights"].values)
+@transition("test.there_and_back")
+def there_and_back(run, state):
+    (update,) = yield Echo(run.init.weights)
+    run.best = model_of(update["weights"].values)
 
 
-@worker_half
-def echo(work):
-    return {"weights": Part(work.arrays["weights"])}
+class Echo(Task, kind="test.echo"):
+    weights: Array
+
+    def returns(self):
+        return {"weights": self.weights.shape}
+
+    def perform(self, work):
+        return {"weights": Part(self.weights)}
 
 
 @pytest.mark.slow

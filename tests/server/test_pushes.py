@@ -9,7 +9,7 @@ import pytest
 from ml_dtypes import bfloat16
 
 from manyclass import ManyClassError
-from manyclass_core.engine.task import Part
+from manyclass_core.engine.update import Part
 from manyclass_core.errors import StaleLeaseError, UnreachableError
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import send

@@ -53,7 +53,7 @@ def test_a_run_resumed_at_every_checkpoint_reaches_the_same_model(tmp_path, rows
     shards = deal(rows(), 2)
     expected = run_in_process(State(settings, 2), shards)
     state, checkpoint, resumed = State(settings, 2), Checkpoint(tmp_path, "run"), 0
-    while state.next_move:
+    while state.next:
         with pytest.raises(Stop):
             run_in_process(state, deal(rows(), 2), write_and_stop)
         state, resumed = checkpoint.read(), resumed + 1

@@ -1,11 +1,13 @@
 """A run's life on a standing server, through the SDK."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 from manyclass import InputError, Model, TrainingError, UnknownRunError
-from manyclass_core.engine.plan import move
-from manyclass_core.engine.work import perform
+from manyclass_core.engine.plan import transition
+from manyclass_core.engine.task import perform
 from tests.rig import toy
 from tests.rig.rig import until
 
@@ -132,10 +134,10 @@ def test_a_long_error_arrives_shortened_with_its_place_and_its_cause(rig, letter
         run.download(rig.state / "model")
 
 
-@move
-def double_the_model(state):
+@transition("test.double_the_model")
+def double_the_model(run, state):
     yield from ()
-    state.best = type(state.init)(**vars(state.init) | {"weights": 2 * state.init.weights})
+    run.best = replace(run.init, weights=2 * run.init.weights)
 
 
 def test_a_model_to_continue_survives_a_restart_in_the_queue(rig):
@@ -173,7 +175,7 @@ def test_validation_rows_are_dealt_like_training_rows(rig):
         ({"sed": 1}, "there is no setting 'sed'"),
         ({"seed": -1}, "seed must be"),
         ({"name": "two\nlines"}, "printable"),
-        ({"first_move": "nowhere.begin"}, "no move named"),
+        ({"first_move": "nowhere.begin"}, "no transition named"),
         ({"init": __file__}, "not a safetensors file"),
     ],
 )

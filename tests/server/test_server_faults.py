@@ -10,8 +10,8 @@ import psutil
 import pytest
 
 from manyclass import Client, ServerError, TrainingError, UnreachableError
-from manyclass_core.engine.plan import move
-from manyclass_core.engine.work import perform
+from manyclass_core.engine.plan import transition
+from manyclass_core.engine.task import perform
 from manyclass_core.io.tensor_file import save_tensors
 from manyclass_server.access import Access
 from manyclass_server.checkpoint import Checkpoint
@@ -73,7 +73,7 @@ def largest(folder):
 def test_old_checkpoints_are_removed_and_shared_arrays_stored_once(interrupted):
     run, folder = interrupted
     state = Checkpoint(folder, run.id).read()
-    assert state.best.weights is state.board["weights"]
+    assert state.best.weights is state.next.state.weights
     assert len(list(folder.iterdir())) <= len(state.best.to_arrays()) + 2
 
 
@@ -135,18 +135,17 @@ def test_a_full_disk_makes_the_run_wait_with_its_last_good_state(rig):
     assert len(client.runs()) == 1
 
 
-@move
-def diverge(state):
-    yield from toy.begin(state)
-    yield from toy.stage(state)
-    state.board.put("spare", np.array([0, np.nan]))
-    return toy.stage
+@transition("test.diverge")
+def diverge(run, state):
+    then = yield from toy.stage.function(run, toy.fresh())
+    then.state.velocity[0, 0] = np.nan
+    return then
 
 
 def test_no_checkpoint_holds_nan(rig):
     rig.server()
     rig.worker("only")
-    with pytest.raises(TrainingError, match="spare holds NaN"):
+    with pytest.raises(TrainingError, match="velocity holds NaN"):
         toy.train(rig.client(), first_move=diverge).result()
 
 

@@ -12,9 +12,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from manyclass import TrainingError
-from manyclass_core.engine.plan import move
-from manyclass_core.engine.task import Part, Task
-from manyclass_core.engine.work import perform
+from manyclass_core.engine.plan import transition
+from manyclass_core.engine.task import Task, perform
+from manyclass_core.engine.update import Part
+from manyclass_core.numerics.arrays import Array
 from manyclass_proto.conventions import CLIENT_OPTIONS
 from manyclass_server import worker_service
 from manyclass_server.coordinator import Timing
@@ -126,22 +127,28 @@ def test_one_broken_worker_does_not_fail_the_run(rig):
 SHAPE = (64, 1024)
 
 
-@move
-def fill_with_round_numbers(state):
+class Fill(Task, kind="test.fill"):
+    round: Array
+
+    def returns(self):
+        return {"shard": SHAPE}
+
+
+@transition("test.fill_with_round_numbers")
+def fill_with_round_numbers(run, state):
     """Each round's array is its round number throughout, and each update is 256 kB."""
     for round in range(3):
-        state.board.put("round", np.full((300, 1024), round, np.float32))
-        updates = yield Task("own", ("round",), {"shard": SHAPE})
-        assert [update["shard"].values.mean() for update in updates] == list(range(state.shards))
+        updates = yield Fill(np.full((300, 1024), round, np.float32))
+        assert [update["shard"].values.mean() for update in updates] == list(range(run.shards))
         assert not any(update["shard"].values.flags.owndata for update in updates)
-    state.best = toy.model_of(np.zeros((toy.CLASSES, toy.WIDTH), np.float32))
+    run.best = toy.model_of(np.zeros((toy.CLASSES, toy.WIDTH), np.float32))
 
 
 def test_64_workers_some_slow_see_whole_rounds_while_health_answers(rig, monkeypatch):
     seen, slow_ones_may_go = defaultdict(set), threading.Event()
 
     def report(task, work):
-        seen[work.round] |= {work.arrays["round"].min(), work.arrays["round"].max()}
+        seen[work.round] |= {task.round.min(), task.round.max()}
         if work.round == 1 and work.shard.index % 8 == 0:
             slow_ones_may_go.wait()
         return {"shard": Part(np.full(SHAPE, work.shard.index, np.float32))}

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from manyclass import InputError, TrainingError, WorkerFiles, WorkerRows
-from manyclass_core.engine.work import perform
+from manyclass_core.engine.task import perform
 from manyclass_core.process import in_background
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.connection import Endpoint

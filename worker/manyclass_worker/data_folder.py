@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from xxhash import xxh3_128
 
-from manyclass_core.data.read import expand
+from manyclass_core.data.source import expand
 from manyclass_core.errors import InputError, TrainingError
 from manyclass_proto import manyclass_pb2 as pb
 

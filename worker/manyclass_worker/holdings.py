@@ -6,9 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 from manyclass_core.data.rows import Rows
-from manyclass_core.engine.task import values_of
+from manyclass_core.engine.update import values_of
 from manyclass_core.engine.work import Shard
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import under

@@ -14,8 +14,7 @@ class Replica:
         self._held: dict[str, tuple[int, Array]] = {}
 
     def stale(self, names: Sequence[str], versions: Mapping[str, int]) -> dict[str, int] | None:
-        """None if these arrays are up to date, else the versions held. Dropped arrays go."""
-        self._held = {name: held for name, held in self._held.items() if name in versions}
+        """None if these arrays are up to date, else the versions held."""
         held = {name: self._held[name][0] for name in names if name in self._held}
         return None if all(held.get(name) == versions[name] for name in names) else held
 
@@ -34,5 +33,5 @@ class Replica:
     def arrays(self, names: Sequence[str]) -> Arrays:
         return {name: self._held[name][1] for name in names}
 
-    def versions(self) -> dict[str, Hashable]:
-        return {name: (self.incarnation, version) for name, (version, _) in self._held.items()}
+    def versions(self) -> dict[int, Hashable]:
+        return {id(array): (self.incarnation, version) for version, array in self._held.values()}

@@ -17,8 +17,9 @@ from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 
-from manyclass_core.engine.task import Task, Update
-from manyclass_core.engine.work import Shard, Work, perform
+from manyclass_core.engine.task import Task, TaskSpec, perform
+from manyclass_core.engine.update import Update
+from manyclass_core.engine.work import Shard, Work
 from manyclass_core.errors import (
     InputError,
     ManyClassError,
@@ -141,13 +142,13 @@ class Worker:
         with self._reporting(assignment):
             assignment.check()
             lease, began = assignment.lease, time.monotonic()
-            task = Task(**json.loads(lease.task))
+            spec = TaskSpec(**json.loads(lease.task))
             shard = self._shard(assignment)
-            replica = self._pull(assignment, task)
+            replica = self._pull(assignment, spec)
             pulled = time.monotonic()
-            arrays, tick = replica.arrays(task.reads), partial(self._tick, assignment)
-            work = Work(shard, arrays, replica.versions(), lease.seed, lease.stamp.round, tick)
-            update = self._perform(task, work)
+            arrays, tick = replica.arrays(spec.reads), partial(self._tick, assignment)
+            work = Work(shard, replica.versions(), lease.seed, lease.stamp.round, tick)
+            update = self._perform(spec.task(arrays), work)
             report = pb.Report(
                 stamp=lease.stamp,
                 rows=assignment.rows,
@@ -169,11 +170,11 @@ class Worker:
             self._shards[index] = uploaded_shard(index, self._moving(assignment, frames))
         return self._shards[index]
 
-    def _pull(self, assignment: Assignment, task: Task) -> Replica:
+    def _pull(self, assignment: Assignment, spec: TaskSpec) -> Replica:
         lease = assignment.lease
         if self._replica.incarnation != lease.stamp.incarnation:
             self._replica = Replica(lease.stamp.incarnation)
-        if (held := self._replica.stale(task.reads, lease.versions)) is not None:
+        if (held := self._replica.stale(spec.reads, lease.versions)) is not None:
             request = pb.PullRequest(stamp=lease.stamp, held=held)
             frames = assignment.session.connection.receive("Pull", request)
             self._replica.catch_up(self._moving(assignment, frames), lease.versions)

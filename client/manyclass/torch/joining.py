@@ -17,8 +17,8 @@ from manyclass.sources import WorkerRows
 from manyclass.torch.models import load
 from manyclass.torch.trainer import Trainer, call_on_batch
 from manyclass_core.data.rows import Rows
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Task, Update
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError, ManyClassError, StaleLeaseError, TrainingError
 from manyclass_core.limits import check_shards
@@ -65,8 +65,8 @@ def join(
     with nullcontext(client) if client else Client() as client:
         run = _under_way(client, name, keys)
         if not run and shard == 0:
-            move = name_of(begin)
-            run = client.train(WorkerRows(*keys), name=name, first_move=move, time_limit=time_limit)
+            rows, first = WorkerRows(*keys), begin.name
+            run = client.train(rows, name=name, first_move=first, time_limit=time_limit)
         if not run:
             log.warning("waiting for shard 0 to submit a run called %r", name)
         while not run:
@@ -93,7 +93,7 @@ def _work(client: Client, run: Run, key: str, trainer: Trainer) -> None:
 
     def perform(task: Task, work: Work) -> Update:
         # A script that was edited since the run began must leave the run as it is.
-        if difference := trainer.difference(work):
+        if difference := trainer.difference(task):
             differences.append(difference)
             worker.stop()
             raise StaleLeaseError(difference)

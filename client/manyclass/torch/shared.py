@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from manyclass.torch.head import ProjectedSoftmax
-from manyclass_core.engine.task import Shape
+from manyclass_core.engine.update import Shape
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 

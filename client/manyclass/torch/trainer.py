@@ -1,4 +1,4 @@
-"""The worker halves of core's network plan, done with the user's module, optimiser and loader."""
+"""The tasks of core's network plan, done with the user's module, optimiser and loader."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,11 +15,13 @@ from torch.optim import Optimizer
 from manyclass.torch.clipping import clip_grad_norm_
 from manyclass.torch.shared import as_array, assign, head_of, shapes_of, shared_tensors
 from manyclass_core.engine.merge import change
-from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError, TrainingError
-from manyclass_core.recipes.network import plan
+from manyclass_core.numerics.arrays import Arrays
 from manyclass_core.recipes.network.layout import Description
+from manyclass_core.recipes.network.tasks import NetworkSteps, Offer, ScoreNetwork
 from manyclass_core.training.stages import loss_part
 
 
@@ -55,28 +57,28 @@ class Trainer:
             proximal=self.proximal,
         )
 
-    def difference(self, work: Work) -> str | None:
-        """From the run that the work belongs to."""
-        run = work.arrays.get("description")
-        return None if run is None else self.description.difference(Description.from_array(run))
+    def difference(self, task: Task) -> str | None:
+        """From the run that the task belongs to."""
+        if isinstance(task, Offer | NetworkSteps | ScoreNetwork):
+            return self.description.difference(task.description)
+        return None
 
     def perform(self, task: Task, work: Work) -> Update:
-        halves: dict[str, Callable[..., Update]] = {
-            plan.DESCRIBE: lambda work: {"description": Part(self.description.to_array())},
-            plan.OFFER: self._offer,
-            plan.STEPS: self._take_steps,
-            plan.SCORE: self._score,
-        }
-        return halves[task.kind](work, **task.arguments)
+        match task:
+            case NetworkSteps():
+                return self._take_steps(task, work)
+            case ScoreNetwork():
+                return self._score(task, work)
+            case Offer():
+                offered = {} if work.shard.index else self._tensors
+                return {name: Part(as_array(tensor)) for name, tensor in offered.items()}
+        return {"description": Part(self.description.to_array())}
 
-    def _offer(self, work: Work) -> Update:
-        offered = {} if work.shard.index else self._tensors
-        return {name: Part(as_array(tensor)) for name, tensor in offered.items()}
-
-    def _take_steps(self, work: Work, step_size: float, batch: int, span: list[float]) -> Update:
-        assign(self._tensors, work.arrays)
+    def _take_steps(self, task: NetworkSteps, work: Work) -> Update:
+        step_size, span = task.local.step_size, task.local.span
+        assign(self._tensors, task.arrays)
         self.module.train()
-        pull_back = self._proximal_term(work)
+        pull_back = self._proximal_term(task.anchors)
         start, stop = (round(passes * len(self.loader)) for passes in span)
         self._batches = self._batches or _endless(self.loader, int(span[0]))
         losses = []
@@ -95,11 +97,11 @@ class Trainer:
         if not math.isfinite(total):
             raise TrainingError(f"the loss is {total} at a learning rate of {step_size:g}")
         rows = self.description.batch
-        return self._changes(work) | {"loss": loss_part(total * rows, len(losses) * rows)}
+        return self._changes(task.arrays) | {"loss": loss_part(total * rows, len(losses) * rows)}
 
     @torch.no_grad()
-    def _score(self, work: Work) -> Update:
-        assign(self._tensors, work.arrays)
+    def _score(self, task: ScoreNetwork, work: Work) -> Update:
+        assign(self._tensors, task.arrays)
         self.module.eval()
         head, totals = head_of(self.module), np.zeros(3)
 
@@ -115,21 +117,21 @@ class Trainer:
             head.tally = None
         return {"totals": Part(totals)}
 
-    def _changes(self, work: Work) -> dict[str, Part]:
+    def _changes(self, pulled: Arrays) -> dict[str, Part]:
         changes = {}
         for name, tensor in self._tensors.items():
-            after, before = as_array(tensor), work.arrays[name]
+            after, before = as_array(tensor), pulled[name]
             rows = np.flatnonzero((after != before).reshape(len(after), -1).any(axis=1))
             if len(rows):
                 changes[name] = change(after, before, rows, exact=name in self.description.buffers)
         return changes
 
-    def _proximal_term(self, work: Work) -> Callable[[], None]:
+    def _proximal_term(self, pulled: Arrays) -> Callable[[], None]:
         """Adds the gradient of ‖z − anchor‖² / 2γ, on the rows that have a gradient."""
         anchors = {
             tensor: torch.tensor(anchor).view(tensor.shape).to(tensor)
             for name, tensor in self._tensors.items()
-            if (anchor := work.arrays.get(f"anchor.{name}")) is not None
+            if (anchor := pulled.get(name)) is not None
         }
 
         @torch.no_grad()

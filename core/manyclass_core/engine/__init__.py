@@ -1,1 +1,1 @@
-"""Runs any method as rounds of tasks over named arrays. Knows nothing of softmax."""
+"""Runs any recipe as rounds of tasks. Knows nothing of softmax or of models."""

@@ -6,9 +6,10 @@ from contextlib import suppress
 
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.plan import State, play
-from manyclass_core.engine.task import Task, Update
+from manyclass_core.engine.task import Task, perform
+from manyclass_core.engine.update import Update
 from manyclass_core.engine.update_checks import check_update
-from manyclass_core.engine.work import Shard, Work, perform
+from manyclass_core.engine.work import Shard, Work
 
 
 def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:
@@ -19,22 +20,24 @@ def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:
     ]
 
 
-def run_in_process(
-    state: State,
+def run_in_process[Result](
+    run: State[Result],
     shards: Sequence[Shard],
-    settled: Callable[[State], None] = lambda state: None,
+    settled: Callable[[State[Result]], None] = lambda run: None,
     perform: Callable[[Task, Work], Update] = perform,
-) -> State:
-    started = time.monotonic() - state.seconds
-    rounds = play(state, settled)
+) -> State[Result]:
+    started, store = time.monotonic() - run.seconds, run.store
+    rounds = play(run, settled)
     with suppress(StopIteration):
-        task = next(rounds)
+        spec = next(rounds)
         while True:
-            arrays = {name: state.board[name] for name in task.reads}
-            stamp = state.board.versions, state.settings.seed, state.round
-            updates = [perform(task, Work(shard, arrays, *stamp)) for shard in shards]
+            task = spec.task(store.arrays)
+            versions = {id(store.arrays[name]): store.versions[name] for name in spec.reads}
+            stamp = versions, run.settings.seed, run.round
+            updates = [perform(task, Work(shard, *stamp)) for shard in shards]
             for update in updates:
-                check_update(update, task)
-            state.seconds = time.monotonic() - started
-            task = rounds.send(updates)
-    return state
+                check_update(update, spec)
+            run.seconds = time.monotonic() - started
+            del task
+            spec = rounds.send(updates)
+    return run

@@ -6,8 +6,7 @@ from typing import Literal
 import numpy as np
 from ml_dtypes import bfloat16
 
-from manyclass_core.engine.store import Board
-from manyclass_core.engine.task import Part, Shape, Update
+from manyclass_core.engine.update import Part, Shape, Shapes, Update
 from manyclass_core.numerics.arrays import Array, row_blocks
 from manyclass_core.numerics.jit import kernel
 from manyclass_core.numerics.quantisation import Bits, quantised, unpacked
@@ -29,20 +28,19 @@ def row_sums(updates: Sequence[Update], name: str, shape: Shape) -> Array:
 
 
 def merge(
-    board: Board,
+    base: Array,
     updates: Sequence[Update],
     name: str,
     rule: Rule,
     shares: Sequence[float] | None = None,
     ceilings: Array | None = None,
-) -> None:
-    """Add the shards' changes Δ_k to an array of the board, of float32 or bfloat16.
+) -> Array:
+    """An array of float32 or bfloat16 with the shards' changes Δ_k to it.
 
     The mean weighs shards by `shares`, equally by default. Agreement moves each row by
     min(1, Σ‖Δ_k‖² / ‖ΣΔ_k‖²) · ΣΔ_k: the mean of shards that agree, the sum of those that bring
     different news. `ceilings` take the place of that 1, row by row.
     """
-    base = board[name]
     weights = np.ones(len(updates)) if shares is None or rule != "mean" else np.array(shares, float)
     if rule == "mean":
         weights /= weights.sum()
@@ -50,7 +48,7 @@ def merge(
     ceilings = np.ones(len(base)) if ceilings is None or rule != "agreement" else ceilings
     _weigh_rows(_matrix(merged), energy, ceilings, rule == "agreement")
     merged += base
-    board.put(name, merged.astype(base.dtype, copy=False), changed=energy != 0)
+    return merged.astype(base.dtype, copy=False)
 
 
 def change(after: Array, before: Array, rows: Array | None = None, exact: bool = False) -> Part:
@@ -70,19 +68,19 @@ def some_rows(matrix: Array, rows: Array) -> Part:
     return Part(values, rows.astype(np.int32))
 
 
-def coarse(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]:
-    """Some rows of a matrix, rounded. That errs by about 1% of a row's norm, or in 4 bits by 12%.
+def quantised_rows(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]:
+    """Some rows of a matrix, quantised. That errs by about 1% of a row's norm, or in 4 bits by 12%.
 
     `merge` and `row_sums` take it as they take any array of this name.
     """
-    codes, steps = quantised(matrix, bits, rows)
+    codes, scales = quantised(matrix, bits, rows)
     listed = None if len(rows) == len(matrix) else rows.astype(np.int32)
-    return {name: Part(codes, listed), f"{name}.steps": Part(steps)}
+    return {name: Part(codes, listed), f"{name}.scales": Part(scales)}
 
 
-def coarse_shapes(name: str, shape: Shape) -> dict[str, Shape]:
-    """What a task whose worker half calls `coarse` may return."""
-    return {name: shape, f"{name}.steps": shape[:1]}
+def quantised_shapes(name: str, shape: Shape) -> Shapes:
+    """What a task that calls `quantised_rows` may return."""
+    return {name: shape, f"{name}.scales": shape[:1]}
 
 
 def _gather(
@@ -96,10 +94,10 @@ def _gather(
         rows = np.arange(len(part.values)) if part.rows is None else part.rows.astype(np.int64)
         if len(rows) and (rows[-1] >= shape[0] or unpacked(part.values[:0]).shape[1:] != shape[1:]):
             raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
-        steps = update.get(f"{name}.steps", Part(np.ones(len(rows)))).values.astype(np.float64)
+        scales = update.get(f"{name}.scales", Part(np.ones(len(rows)))).values.astype(np.float64)
         for block in row_blocks(part.values):
             values = _matrix(unpacked(part.values[block]).astype(np.float32))
-            factors = weight * steps[block]
+            factors = weight * scales[block]
             add_rows(_matrix(sums), rows[block], values, factors.astype(np.float32))
             if measured:
                 energy[rows[block]] += factors**2 * np.einsum("ij,ij->i", values, values)

@@ -1,59 +1,87 @@
-"""The server's side of a run: a chain of moves over one state.
+"""The server's side of a run: a chain of transitions.
 
-A move is a generator. It yields a task, is sent the shards' updates in shard order, changes the
-state, and returns the move that follows. Between two moves the state is all there is, so a run
-resumed from it repeats the interrupted move and reaches the same model.
+A transition is a generator, given the run and its recipe's state. It yields a task, is sent the
+shards' updates in shard order, and returns the transition that follows with the state for it.
+Between two transitions those are all there is, so a run resumed from them repeats the interrupted
+transition and reaches the same model.
 """
 
 from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, get_type_hints
 
 from manyclass_core.engine.progress import Progress
-from manyclass_core.engine.registry import Registry, name_of
-from manyclass_core.engine.store import Board
-from manyclass_core.engine.task import Task, Update
-from manyclass_core.model.model import Model
+from manyclass_core.engine.registry import Registry
+from manyclass_core.engine.store import ParameterStore
+from manyclass_core.engine.task import Task, TaskSpec
+from manyclass_core.engine.update import Update
 from manyclass_core.settings import Settings
 
-T = TypeVar("T")
-
 type Rounds[T] = Generator[Task, Sequence[Update], T]
-type Move = Callable[["State"], Rounds["Move | None"]]
-type Next = Rounds[Move | None]
+type Then = Rounds[Next | None]
 
-move: Registry[Move] = Registry()
+
+@dataclass(frozen=True)
+class Next:
+    transition: str
+    state: Any = None  # a dataclass that `records` can flatten
 
 
 @dataclass(eq=False)
-class State:
+class State[Result]:
     settings: Settings
     shards: int
-    init: Model | None = None  # the model that this run continues
-    next_move: str | None = "start.begin"
+    init: Result | None = None  # the model that this run continues
+    next: Next | None = Next("start.begin")
     round: int = 0  # rounds finished
-    board: Board = field(default_factory=Board)
-    notes: dict[str, Any] = field(default_factory=dict)  # plain JSON values
+    earlier_rounds: int = 0  # of an attempt that was given up, whose records stay
     progress: Progress = field(default_factory=Progress)
-    best: Model | None = None  # what the run gives if it ends now
+    best: Result | None = None  # what the run gives if it ends now
     seconds: float = 0.0  # kept up by whoever drives the plan
+    store: ParameterStore = field(default_factory=ParameterStore)  # filled anew after a restart
 
     def has_time_for(self, seconds: float = 0.0) -> bool:
         limit = self.settings.time_limit
         return limit is None or self.seconds + seconds < limit
 
 
-def play(state: State, settled: Callable[[State], None] = lambda state: None) -> Rounds[None]:
+@dataclass(frozen=True)
+class Transition[Own]:
+    name: str  # part of the checkpoint format
+    function: Callable[[State[Any], Own], Then]
+
+    def on(self, state: Own) -> Next:
+        return Next(self.name, state)
+
+    @property
+    def state_type(self) -> Any:
+        return get_type_hints(self.function).get("state")
+
+
+transitions: Registry[Transition[Any]] = Registry()
+
+
+def transition[Own](name: str) -> Callable[[Callable[[State[Any], Own], Then]], Transition[Own]]:
+    def register(function: Callable[[State[Any], Own], Then]) -> Transition[Own]:
+        transitions[name] = Transition(name, function)
+        return transitions[name]
+
+    return register
+
+
+def play[Result](
+    run: State[Result], settled: Callable[[State[Result]], None] = lambda run: None
+) -> Generator[TaskSpec, Sequence[Update]]:
     """Yield the run's tasks to its end. `settled` is called wherever a checkpoint is sound."""
-    while state.next_move is not None:
-        rounds = move[state.next_move](state)
+    while run.next is not None:
+        rounds = transitions[run.next.transition].function(run, run.next.state)
         try:
-            task = next(rounds)
+            spec = TaskSpec.publish(next(rounds), run.store)
             while True:
-                updates = yield task
-                state.round += 1
-                task = rounds.send(updates)
+                updates = yield spec
+                run.round += 1
+                spec = TaskSpec.publish(rounds.send(updates), run.store)
                 del updates
         except StopIteration as end:
-            state.next_move = None if end.value is None else name_of(end.value)
-        settled(state)
+            run.next = end.value
+        settled(run)

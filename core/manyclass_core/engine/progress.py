@@ -33,7 +33,7 @@ class Progress:
     train_loss: float | None = None
     valid_loss: float | None = None
     valid_top1: float | None = None
-    shard_scores: list[Score | None] = field(default_factory=list)
+    shard_scores: list[Score | None] = field(default_factory=list)  # of the kept model
     fraction: float = 0.0  # an estimate of the share of the work that is done
     rows: int = 0
     unlabelled_rows: int = 0

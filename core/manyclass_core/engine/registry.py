@@ -1,30 +1,22 @@
-"""Names for the functions of a method, so that a task or a checkpoint can refer to one."""
+"""Tasks and transitions by the names that the wire and checkpoints know them by."""
 
-from collections.abc import Callable
 from importlib import import_module
-from typing import Any, TypeVar, cast
 
-_METHODS = "manyclass_core.recipes."
+# Where the names of each prefix are registered. A run loads the code of its own recipe alone.
+_HOMES = {
+    "start": "recipes.start",
+    "dense": "recipes.dense.plan",
+    "sparse": "recipes.sparse.plan",
+    "paper": "recipes.paper.plan",
+    "network": "recipes.network.plan",
+    "updating": "updating.continuing",
+}
 
-Entry = TypeVar("Entry", bound=Callable[..., Any])
-Function = TypeVar("Function", bound=Callable[..., Any])
 
-
-def name_of(function: Callable[..., Any]) -> str:
-    return f"{function.__module__.removeprefix(_METHODS)}.{function.__name__}"
-
-
-class Registry[Entry: Callable[..., Any]]:
-    """A decorator. Only what it has marked can be looked up; modules load on first use."""
-
-    def __init__(self) -> None:
-        self._entries: dict[str, Entry] = {}
-
-    def __call__(self, function: Function) -> Function:
-        self._entries[name_of(function)] = cast(Entry, function)
-        return function
-
-    def __getitem__(self, name: str) -> Entry:
-        if name not in self._entries:
-            import_module(_METHODS + name.rpartition(".")[0])
-        return self._entries[name]
+class Registry[Entry](dict[str, Entry]):
+    def __missing__(self, name: str) -> Entry:
+        if home := _HOMES.get(name.partition(".")[0]):
+            import_module(f"manyclass_core.{home}")
+        if name not in self:
+            raise KeyError(name)
+        return self[name]

@@ -1,44 +1,64 @@
-"""What the server asks of every shard in a round, and what comes back."""
+"""What the server asks of every shard in a round."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, dataclass_transform
 
+from manyclass_core.engine.records import flatten, rebuild
+from manyclass_core.engine.registry import Registry
+from manyclass_core.engine.store import ParameterStore
+from manyclass_core.engine.update import Shape, Shapes, Update
+from manyclass_core.engine.work import Work
 from manyclass_core.numerics.arrays import Array
 
-Shape = tuple[int, ...]
+_tasks: Registry[type[Task]] = Registry()
+
+
+@dataclass_transform(frozen_default=True, eq_default=False)
+class Task:
+    """A subclass is a frozen dataclass of all that `perform` reads, beside its shard.
+
+    The server makes one, and every worker gets an equal one, whose arrays it must not write to.
+    """
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str) -> None:
+        cls.kind, _tasks[kind] = kind, cls
+        dataclass(cls, frozen=True, eq=False)
+
+    def returns(self) -> Shapes:
+        """The arrays that every update holds, in exactly these shapes."""
+        return {}
+
+    def may_return(self) -> Shapes:
+        """Those that it may hold besides, no longer on any axis than this."""
+        return {}
+
+    def perform(self, work: Work) -> Update:
+        raise NotImplementedError(f"{self.kind} needs a worker that brings its own code")
 
 
 @dataclass(frozen=True)
-class Task:
-    """Plain JSON values, so no code travels.
-
-    `kind` names the worker half, which gets `arguments` as keywords and the board's arrays named
-    in `reads`. An update holds exactly the arrays in `returns`, each of the shape given there.
-    It may also hold those in `may_return`, each no longer on any axis than the shape given there.
-    """
+class TaskSpec:
+    """A task as it travels: plain JSON values, so no code does. Arrays are pulled by name."""
 
     kind: str
-    reads: tuple[str, ...] = ()
-    returns: Mapping[str, Shape] = field(default_factory=dict)
-    may_return: Mapping[str, Shape] = field(default_factory=dict)
-    arguments: Mapping[str, Any] = field(default_factory=dict)
+    reads: Sequence[str]
+    returns: Mapping[str, Shape]
+    may_return: Mapping[str, Shape]
+    arguments: Mapping[str, Any]
+
+    @classmethod
+    def publish(cls, task: Task, store: ParameterStore) -> Self:
+        names = store.publish(flatten(task)[1])
+        arguments, arrays = flatten(task, names.__getitem__)
+        return cls(task.kind, tuple(arrays), task.returns(), task.may_return(), arguments)
+
+    def task(self, arrays: Mapping[str, Array]) -> Task:
+        task: Task = rebuild(_tasks[self.kind], self.arguments, arrays)
+        return task
 
 
-@dataclass(frozen=True, eq=False)
-class Part:
-    """An array, or only those of its rows that `rows` lists (int32, strictly increasing)."""
-
-    values: Array
-    rows: Array | None = None
-
-
-Update = Mapping[str, Part]
-
-
-def values_of(update: Update) -> dict[str, Array]:
-    return {name: part.values for name, part in update.items()}
-
-
-def whole(arrays: Mapping[str, Array]) -> dict[str, Part]:
-    return {name: Part(array) for name, array in arrays.items()}
+def perform(task: Task, work: Work) -> Update:
+    return task.perform(work)

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from manyclass_core.engine.task import Shape, Task, Update
+from manyclass_core.engine.task import TaskSpec
+from manyclass_core.engine.update import Shape, Update
 from manyclass_core.errors import TrainingError
 from manyclass_core.numerics.arrays import Array, blocks
 
 
-def check_update(update: Update, task: Task) -> None:
+def check_update(update: Update, task: TaskSpec) -> None:
     check_shapes(
         {name: (part.values.shape, part.rows is not None) for name, part in update.items()}, task
     )
@@ -20,7 +21,7 @@ def check_update(update: Update, task: Task) -> None:
             raise TrainingError(f"{name!r} holds NaN or infinity")
 
 
-def check_shapes(declared: Mapping[str, tuple[Shape, bool]], task: Task) -> None:
+def check_shapes(declared: Mapping[str, tuple[Shape, bool]], task: TaskSpec) -> None:
     """The checks that need no data, from each shape and whether it is only some rows."""
     if missing := task.returns.keys() - declared.keys():
         raise TrainingError(f"the update lacks {min(missing)!r}")
@@ -31,7 +32,7 @@ def check_shapes(declared: Mapping[str, tuple[Shape, bool]], task: Task) -> None
             raise TrainingError(f"{name!r} has the shape {shape}, which does not fit {allowed}")
 
 
-def _allowed(name: str, task: Task) -> Shape:
+def _allowed(name: str, task: TaskSpec) -> Shape:
     if (shape := task.returns.get(name, task.may_return.get(name))) is None:
         raise TrainingError(f"the update holds {name!r}, which the task did not ask for")
     return tuple(map(int, shape))

@@ -1,19 +1,13 @@
-"""The worker's side of a round: one task done on one shard."""
+"""The worker's side of a round: the shard that a task is done on, and what is kept with it."""
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, Concatenate, cast
 
 import numpy as np
 
 from manyclass_core.data.rows import Rows
-from manyclass_core.engine.registry import Registry
-from manyclass_core.engine.task import Task, Update
-from manyclass_core.numerics.arrays import Array
-
-T = TypeVar("T")
-
-worker_half: Registry[Callable[..., Update]] = Registry()
+from manyclass_core.engine.records import flatten
 
 
 @dataclass(eq=False)
@@ -23,16 +17,15 @@ class Shard:
     index: int
     rows: Rows
     valid: Rows | None = None  # this shard's part of the user's own validation rows
-    derived: dict[str, tuple[Hashable, Any]] = field(default_factory=dict)
+    derived: dict[object, tuple[object, Any]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
 class Work:
-    """All that a worker half may depend on, so that any worker returns the same update."""
+    """All that a task may depend on beside its own fields, so that any worker gives one update."""
 
     shard: Shard
-    arrays: Mapping[str, Array]  # not to be written to
-    versions: Mapping[str, Hashable]
+    versions: Mapping[int, Hashable]  # of the task's arrays, by their id()
     seed: int
     round: int
     # Called every few seconds at most, with the rows done since the last call. It shows that
@@ -42,15 +35,21 @@ class Work:
     def random(self) -> np.random.Generator:
         return np.random.default_rng([self.seed, self.round, self.shard.index])
 
-    def derive(self, name: str, reads: Sequence[str], build: Callable[[], T], *more: Hashable) -> T:
-        """`build()`, kept with the shard until the arrays that it reads or `more` change."""
-        key = (*(self.versions[read] for read in reads), *more)
-        derived = self.shard.derived
-        if name not in derived or derived[name][0] != key:
-            derived.pop(name, None)
-            derived[name] = key, build()
-        return cast(T, derived[name][1])
 
+class per_shard[**Parameters, Result]:
+    """Keeps a function's last result with the shard. Its arguments are parts of the task."""
 
-def perform(task: Task, work: Work) -> Update:
-    return worker_half[task.kind](work, **task.arguments)
+    def __init__(self, function: Callable[Concatenate[Work, Parameters], Result]) -> None:
+        self._function = function
+
+    def __call__(self, work: Work, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        plain, arrays = flatten([args, kwargs])
+        key = plain, [work.versions[id(array)] for array in arrays.values()]
+        derived = work.shard.derived
+        if self not in derived or derived[self][0] != key:
+            self.forget(work)
+            derived[self] = key, self._function(work, *args, **kwargs)
+        return cast(Result, derived[self][1])
+
+    def forget(self, work: Work) -> None:
+        work.shard.derived.pop(self, None)

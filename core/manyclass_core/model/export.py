@@ -2,23 +2,20 @@
 
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from manyclass_core.errors import InputError
 from manyclass_core.io.replacing import replacing
+from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.numerics.arrays import Array, blocks
-
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
 
 # An ONNX file is one protobuf message, which cannot pass 2 GiB.
 MOST_INLINE_BYTES = 1 << 30
 
 
-def to_linear(model: Model) -> tuple[Array, Array]:
+def to_linear(model: Classifier) -> tuple[Array, Array]:
     encoder = _dense_encoder(model)
     weights, bias = model.weights @ encoder.basis.T, model.bias.copy()
     for block in blocks(len(bias), 4096):
@@ -26,7 +23,7 @@ def to_linear(model: Model) -> tuple[Array, Array]:
     return weights, bias
 
 
-def save_onnx(model: Model, path: Path, k: int) -> None:
+def save_onnx(model: Classifier, path: Path, k: int) -> None:
     encoder = _dense_encoder(model)
     if k < 1:
         raise InputError(f"the number of classes to return must be at least 1, not {k}")
@@ -86,7 +83,7 @@ def save_onnx(model: Model, path: Path, k: int) -> None:
         draft.write_bytes(onnx_model.SerializeToString())
 
 
-def _dense_encoder(model: Model) -> DenseEncoder:
+def _dense_encoder(model: Classifier) -> DenseEncoder:
     if not isinstance(model.encoder, DenseEncoder):
         raise InputError(
             "only a model of dense rows exports to ONNX or plain arrays; "

@@ -1,48 +1,29 @@
-"""A trained classifier: an encoder, then one weight row and one bias a class."""
+"""A trained classifier, with all that users do with one."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
 from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.data.rows import Features, Kind
+from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError
 from manyclass_core.model import export, storage
-from manyclass_core.model.encoders.base import Encoder
+from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.familiarity import LEAST_ROWS, Familiarity
-from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.model.ranking import Ranking, rank
 from manyclass_core.model.shortlist import all_logits
 from manyclass_core.numerics.arrays import Array, Arrays
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Model:
-    """logits = encoder.encode(x).vectors @ weights.T + bias, plus the encoder's sparse term.
+class Model(Classifier):
+    """A model never changes: methods that alter it return a new one.
 
-    A model never changes: methods that alter it return a new one. `X` is anything that `train`
-    takes from Python: an array, a sparse matrix, a data frame or a list of strings.
+    `X` is anything that `train` takes from Python: an array, a sparse matrix, a data frame or a
+    list of strings.
     """
-
-    classes: Array
-    encoder: Encoder
-    weights: Array  # classes × encoded width, float32
-    bias: Array
-    counts: Array  # training rows of each class, float32
-    # What adding a class later needs from the method, as plain JSON values.
-    enrolment: Mapping[str, Any] = field(default_factory=dict)
-    familiarity: Familiarity | None = None  # None where there were no validation rows
-    reject: float | None = None  # rows whose familiarity is below this are "none of these"
-    columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
-    prototypes: Prototypes | None = None  # of a dense model that has left the closed form
-    network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
-
-    @property
-    def kind(self) -> Kind:
-        return self.encoder.kind
 
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes):,} classes, for {self.kind} rows>"

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError, RowError
+from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.familiarity import cues_of
 from manyclass_core.model.shortlist import (
@@ -26,17 +27,12 @@ from manyclass_core.model.shortlist import (
 )
 from manyclass_core.numerics.arrays import Array, blocks
 
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
-
-T = TypeVar("T")
-
 _all_cores = threading.Lock()
 
 
 @dataclass(frozen=True, eq=False)
 class Ranking(Shortlist):
-    model: Model
+    model: Classifier
     lengths: Array  # of the encoded rows
     truth: Ragged  # each row's true class positions
     true_logits: Array  # one for each of `truth.values`; −inf for an UNKNOWN class
@@ -92,7 +88,7 @@ class Ranking(Shortlist):
         return cues_of(chosen, self.lengths[rows], self.model.weights, self.model.bias)
 
 
-def rank(model: Model, features: Features, k: int, truth: Ragged | None) -> Ranking:
+def rank(model: Classifier, features: Features, k: int, truth: Ragged | None) -> Ranking:
     if k < 1:
         raise InputError(f"the number of classes to return must be at least 1, not {k}")
     rows, k = len(features), min(k, len(model.weights))
@@ -118,7 +114,7 @@ def rank(model: Model, features: Features, k: int, truth: Ragged | None) -> Rank
     return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
 
 
-def _logits_of(truth: Ragged, encoded: Encoded, model: Model) -> Array:
+def _logits_of(truth: Ragged, encoded: Encoded, model: Classifier) -> Array:
     rows, classes = truth.owners, truth.values
     logits = np.vecdot(encoded.vectors[rows], model.weights[classes]) + model.bias[classes]
     if encoded.extra_logits is not None and len(rows):

@@ -3,29 +3,28 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import load_metadata, load_tensors, save_tensors
+from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.model.enrolment import enrolment_from_json, enrolment_to_json
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
 from manyclass_core.numerics.quantisation import dequantised, quantised
-
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
 
 FORMAT_VERSION = 2
 _FORMAT = "manyclass.model"
 _ROUNDED = ("weights", "landmarks.means", "encoder.table")
 
 
-def save(model: Model, path: Path, int8: bool) -> None:
+def save(model: Classifier, path: Path, int8: bool) -> None:
     arrays = to_arrays(model)
     for name in arrays.keys() & set(_ROUNDED if int8 else ()):
         arrays[name], arrays[f"steps.{name}"] = quantised(arrays[name])
@@ -33,7 +32,7 @@ def save(model: Model, path: Path, int8: bool) -> None:
 
 
 def load(path: Path, mapped: bool) -> dict[str, Any]:
-    """The fields of the file's Model."""
+    """The fields of the file's Classifier."""
     arrays, _ = load_tensors(path, mapped, needs_checksum=lambda metadata: _version(metadata) > 1)
     for array in arrays.values():
         array.flags.writeable = False
@@ -52,11 +51,11 @@ def format_of(path: Path) -> int:
     return _version(load_metadata(path))
 
 
-def to_arrays(model: Model) -> Arrays:
+def to_arrays(model: Classifier) -> Arrays:
     about = {
         "columns": model.columns,
         "encoder": model.encoder.name,
-        "enrolment": dict(model.enrolment),
+        "enrolment": enrolment_to_json(model.enrolment),
         "reject": model.reject,
     }
     return {
@@ -73,7 +72,7 @@ def to_arrays(model: Model) -> Arrays:
 
 
 def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
-    """The fields of a Model."""
+    """The fields of a Classifier."""
     about = json.loads(arrays["about"].tobytes())
     classes = names_from_arrays(under("classes", arrays))
     weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
@@ -88,7 +87,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "weights": weights,
         "bias": bias,
         "counts": counts,
-        "enrolment": about["enrolment"],
+        "enrolment": enrolment_from_json(about["enrolment"]),
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
         "columns": tuple(about["columns"]),

@@ -9,6 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 Array = NDArray[Any]
 Arrays = dict[str, Array]
+Matrix = Any  # a SciPy sparse array
 
 CACHE_LINE = 64  # bytes
 

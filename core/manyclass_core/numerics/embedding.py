@@ -15,8 +15,7 @@ from numba import types
 from numba.core.cgutils import int32_t, voidptr_t
 from numba.extending import intrinsic
 
-from manyclass_core.model.encoders.vocabulary import Matrix
-from manyclass_core.numerics.arrays import CACHE_LINE, Array, aligned_empty
+from manyclass_core.numerics.arrays import CACHE_LINE, Array, Matrix, aligned_empty
 from manyclass_core.numerics.jit import kernel
 
 # Unsigned indices spare the checks for negative ones.

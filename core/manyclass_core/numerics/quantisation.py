@@ -1,4 +1,4 @@
-"""Matrices in 4, 8 or 16 bits: each row as whole codes of a step of its own.
+"""Matrices in 4, 8 or 16 bits: each row as integer codes, times a scale of its own.
 
 In 4 bits the codes are uint8: a row's first half in the low bits, its second in the high.
 """
@@ -19,22 +19,22 @@ def largest_code(bits: Bits) -> int:
 
 
 def quantised(matrix: Array, bits: Bits = 8, rows: Array | None = None) -> tuple[Array, Array]:
-    """The codes and the float32 steps, of all the rows or of those listed."""
+    """The codes and the float32 scales, of all the rows or of those listed."""
     half, odd = divmod(width := matrix.shape[1], 2)
     bits = 8 if bits == 4 and odd else bits
     shape = len(matrix if rows is None else rows), half if bits == 4 else width
-    codes, steps = np.empty(shape, _DTYPES[bits]), np.empty(shape[0], np.float32)
+    codes, scales = np.empty(shape, _DTYPES[bits]), np.empty(shape[0], np.float32)
     for block in row_blocks(codes):
         values = matrix[block if rows is None else rows[block]].astype(np.float32, copy=False)
         scaled = np.abs(values)
         # Floats that are not negative compare as their bits do, which NumPy does far faster.
         peaks = scaled.view(np.int32).max(axis=1, initial=0).view(np.float32)
-        steps[block] = np.maximum(peaks, 1e-30) / largest_code(bits)
-        np.rint(np.divide(values, steps[block, None], out=scaled), out=scaled)
+        scales[block] = np.maximum(peaks, 1e-30) / largest_code(bits)
+        np.rint(np.divide(values, scales[block, None], out=scaled), out=scaled)
         if bits == 4:
             scaled = (scaled[:, :half] + 8) + 16 * (scaled[:, half:] + 8)
         codes[block] = scaled
-    return codes, steps
+    return codes, scales
 
 
 def is_packed(codes: Array) -> bool:
@@ -49,12 +49,12 @@ def unpacked(codes: Array) -> Array:
 
 
 def dequantised(*bands: tuple[Array, Array]) -> Array:
-    """From the codes and the steps of each band of its columns."""
+    """From the codes and the scales of each band of its columns."""
     edges = np.cumsum([0, *(unpacked(codes[:0]).shape[1] for codes, _ in bands)])
     matrix = np.empty((len(bands[0][0]), edges[-1]), np.float32)
     for block in row_blocks(matrix):
-        for (codes, steps), start, stop in zip(bands, edges, edges[1:], strict=False):
+        for (codes, scales), start, stop in zip(bands, edges, edges[1:], strict=False):
             band = matrix[block, start:stop]
             band[:] = unpacked(codes[block])
-            band *= steps[block, None]
+            band *= scales[block, None]
     return matrix

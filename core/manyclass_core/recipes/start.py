@@ -1,23 +1,19 @@
-"""Where every run starts: a census, and then the method that suits the rows."""
+"""Where every run starts: the labels are counted, and then the recipe that suits the rows."""
 
-from manyclass_core.engine.plan import Next, State, move
-from manyclass_core.errors import InputError
-from manyclass_core.training.label_counts import classes_of, take_census
+from manyclass_core.engine.plan import Next, Then, transition
+from manyclass_core.training.label_counts import count_labels
+from manyclass_core.training.milestones import Run
 
 
-@move
-def begin(state: State) -> Next:
-    if state.init is not None:
-        state.settings.check_continuing()
-    kind = state.notes["kind"] = yield from take_census(state)
-    state.settings.check_rows(kind)
-    if state.init is not None:
-        from manyclass_core.updating.classes import check_spelling
-
-        if state.init.kind != kind:
-            raise InputError(f"the model to continue takes {state.init.kind} rows, not {kind} ones")
-        check_spelling(state.init.classes, classes_of(state))
-    # By name, so that a run loads the code of its own method alone.
-    if state.settings.method == "paper":
-        return move["paper.plan.begin"]
-    return move["dense.plan.begin" if kind == "dense" else "sparse.plan.begin"]
+@transition("start.begin")
+def begin(run: Run, state: None) -> Then:
+    if run.init is not None:
+        run.settings.check_continuing()
+    data = yield from count_labels(run)
+    run.settings.check_rows(data.kind)
+    # By name, so that a run loads the code of its own recipe alone.
+    if run.init is not None:
+        return Next("updating.begin", data)
+    if run.settings.method == "paper":
+        return Next("paper.begin", data)
+    return Next("dense.begin" if data.kind == "dense" else "sparse.begin", data)

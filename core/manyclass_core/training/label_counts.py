@@ -1,52 +1,51 @@
 """A run's first round: what the shards hold, which classes there are, and how to split them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import reduce
-from typing import TypeVar, get_args
+from typing import get_args
 
 import numpy as np
 
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays, positions, union
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Kind, Rows, kind_of
-from manyclass_core.engine.plan import Rounds, State
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Task, Update, values_of, whole
-from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Shapes, Update, values_of, whole
+from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError
 from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
 from manyclass_core.numerics.arrays import Array, prefixed, under
-from manyclass_core.training.memory import note_machines, whereabouts
-from manyclass_core.training.split import examples_in, names_of, own_fingerprints, split_rule
-
-T = TypeVar("T")
+from manyclass_core.training.memory import Machine, machines_of, whereabouts
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import SplitRule, examples_in, names_of, own_fingerprints
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
 _LOWEST = 1 << 14
 _UNLIKE = 0.05  # of the way from shards dealt at random to shards with no class in common
 
 
-def classes_of(state: State) -> Array:
-    return names_from_arrays(under("classes", state.board))
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """What the server knows of a run's rows. Their number and width are in its progress."""
+
+    kind: Kind
+    columns: tuple[str, ...]
+    counts: Array  # of each class's examples, float32
+    split: SplitRule
+    grouped: bool
+    alike: bool  # whether the shards hold the same mix of classes
+    machines: list[Machine]
+
+    @property
+    def classes(self) -> Array:
+        return names_from_arrays(self.split.classes)
 
 
-def take_census(state: State) -> Rounds[Kind]:
-    """Put the classes, their `counts` of rows and the validation split on the board."""
-    per_class = (MAX_CLASSES + 1,)
-    updates = yield Task(
-        name_of(count_rows),
-        returns={"facts": (6,), "whereabouts": (3,)},
-        may_return={
-            **dict.fromkeys(("counts", "mass", "anchors"), per_class),
-            **dict.fromkeys(("names.integers", "names.starts"), per_class),
-            "names.values": (2**32,),
-            "columns.starts": (MAX_WIDTH + 1,),
-            "columns.values": (2**24,),
-            "lowest": (2, _LOWEST),
-        },
-    )
+def count_labels(run: Run) -> Rounds[Dataset]:
+    updates = yield CountLabels()
     shards = [values_of(update) for update in updates]
-    note_machines(state, [shard["whereabouts"] for shard in shards])
     facts = np.array([shard["facts"] for shard in shards])
     kinds, widths, rows, unlabelled, given, grouped = facts.T
     if not rows.any():
@@ -55,10 +54,10 @@ def take_census(state: State) -> Rounds[Kind]:
     width = int(_agree("widths", widths[rows > 0].tolist()))
 
     named = [Strings.from_arrays(under("columns", shard)).tolist() for shard in shards]
-    state.notes["columns"] = list(_agree("columns", [tuple(own) for own in named if own] or [()]))
+    columns = _agree("columns", [tuple(own) for own in named if own] or [()])
 
     # One shard's names at a time: together they could take shards × classes of memory.
-    classes = np.empty(0, np.int64) if state.init is None else state.init.classes
+    classes = np.empty(0, np.int64) if run.init is None else run.init.classes
     for shard in shards:
         classes = union([classes, names_from_arrays(under("names", shard))])
     check_size(len(classes), width)
@@ -73,30 +72,30 @@ def take_census(state: State) -> Rounds[Kind]:
         squares[at] += shard["counts"] ** 2 / max(shard["counts"].sum(), 1)
         anchors[at] = np.maximum(anchors[at], shard["anchors"])
 
-    lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
-    state.board.put_all(
-        split_rule(counts, int(rows.sum()), int(given.sum()), grouped.any(), *lowest)
-    )
-    balanced = state.settings.class_weight == "balanced"
+    balanced = run.settings.class_weight == "balanced"
     class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
     class_weights *= counts.sum() / (class_weights @ mass)
+    lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
+    rule = SplitRule(names_to_arrays(classes), class_weights, anchors, 0, np.empty(0, np.int64))
 
-    state.board.put_all(prefixed("classes", names_to_arrays(classes)))
-    state.board.put("counts", counts.astype(np.float32))
-    state.board.put("split.anchors", anchors)
-    state.notes |= {"grouped": bool(grouped.any()), "given_validation": bool(given.any())}
-    state.notes["alike"] = _alike(counts, squares, int(np.count_nonzero(rows)))
-    state.board.put("split.class_weights", class_weights)
-    progress = state.progress
+    progress = run.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
     progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()
-    return kind
+    return Dataset(
+        kind,
+        columns,
+        counts.astype(np.float32),
+        rule.fitted(counts, progress.rows, int(given.sum()), grouped.any(), *lowest),
+        bool(grouped.any()),
+        _alike(counts, squares, int(np.count_nonzero(rows))),
+        machines_of([shard["whereabouts"] for shard in shards]),
+    )
 
 
-def may_calibrate(state: State) -> bool:
+def may_calibrate(run: Run) -> bool:
     """A continued model may have learned from these validation rows, which may also lack its
     other classes. So they replace its calibration only where new rows far outnumber the old."""
-    return state.init is None or bool(3 * state.init.counts.sum() < state.progress.rows)
+    return run.init is None or bool(3 * run.init.counts.sum() < run.progress.rows)
 
 
 def _alike(counts: Array, squares: Array, shards: int) -> bool:
@@ -116,8 +115,24 @@ def _agree[T](what: str, values: Sequence[T]) -> T:
     return found[0]
 
 
-@worker_half
-def count_rows(work: Work) -> Update:
+class CountLabels(Task, kind="start.count_labels"):
+    def returns(self) -> Shapes:
+        return {"facts": (6,), "whereabouts": (5,)}
+
+    def may_return(self) -> Shapes:
+        per_class = "counts", "mass", "anchors", "names.integers", "names.starts"
+        return dict.fromkeys(per_class, (MAX_CLASSES + 1,)) | {
+            "names.values": (2**32,),
+            "columns.starts": (MAX_WIDTH + 1,),
+            "columns.values": (2**24,),
+            "lowest": (2, _LOWEST),
+        }
+
+    def perform(self, work: Work) -> Update:
+        return _count(work)
+
+
+def _count(work: Work) -> Update:
     rows, valid = work.shard.rows, work.shard.valid
     if valid is not None and len(valid) and len(rows) and _form(valid) != _form(rows):
         raise InputError(

@@ -3,17 +3,16 @@
 import os
 import socket
 import zlib
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
-from pathlib import Path
+from dataclasses import astuple, dataclass
 
 import numpy as np
 import psutil
 
-from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.process import host_id, usable_memory
 
 # What a process holds at its peak, in models and in bytes besides. docs/large-data.md has the
 # measurements.
@@ -21,39 +20,40 @@ _SERVER_MODELS = 3.4
 _WORKER_MODELS = 1.6
 _PROCESS_BYTES = 200 << 20
 
-_LIMIT_FILES = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
-
-
-def usable_memory() -> int:
-    """The machine's, within its container's limit."""
-    limits = [psutil.virtual_memory().total]
-    for name in _LIMIT_FILES:
-        with suppress(OSError, ValueError):  # No such controller, or a limit of "max".
-            limits.append(int(Path(name).read_text()))
-    return min(limits)
-
 
 def whereabouts() -> Array:
-    """This process's machine, its id there, and the machine's memory."""
-    return np.array([zlib.crc32(socket.gethostname().encode()), os.getpid(), usable_memory()])
+    """This process's host and its memory, its container and the memory of that, and its id."""
+    container = zlib.crc32(socket.gethostname().encode())
+    return np.array(
+        [host_id(), psutil.virtual_memory().total, container, usable_memory(), os.getpid()]
+    )
 
 
-def note_machines(state: State, workers: Sequence[Array]) -> None:
-    """Note, for each machine: its memory, whether the server is on it, and its workers."""
-    processes = defaultdict[tuple[int, int], set[int]](set)
-    here, _, memory = whereabouts().tolist()
-    processes[here, memory] = set()
-    for machine, process, its_memory in (worker.tolist() for worker in workers):
-        processes[machine, its_memory].add(process)
-    state.notes["machines"] = [
-        [key[1], key == (here, memory), len(ids)] for key, ids in processes.items()
-    ]
+@dataclass(frozen=True)
+class Machine:
+    """A host, or a container with a limit of its own."""
+
+    memory: int
+    has_server: bool
+    workers: int
 
 
-def check_memory(state: State, server_bytes: int = 0) -> None:
-    """Once `progress.model_bytes` is known. `server_bytes` are what the server needs besides."""
-    model = state.progress.model_bytes
-    for memory, has_server, workers in state.notes["machines"]:
+def machines_of(workers: Sequence[Array]) -> list[Machine]:
+    """From each worker's `whereabouts`."""
+    server, places = tuple(whereabouts().tolist()), {tuple(own.tolist()) for own in workers}
+    machines = []
+    for size in (2, 4):  # What names a host, and a container, ends with its memory.
+        tenants = Counter({server[:size]: 0})
+        tenants.update(place[:size] for place in sorted(places))
+        machines += [
+            Machine(key[-1], key == server[:size], count) for key, count in tenants.items()
+        ]
+    return machines
+
+
+def check_memory(machines: Sequence[Machine], model: int, server_bytes: int = 0) -> None:
+    """For a `model` of so many bytes. `server_bytes` are what the server needs besides."""
+    for memory, has_server, workers in map(astuple, machines):
         server = has_server * (_SERVER_MODELS * model + server_bytes + _PROCESS_BYTES)
         worker = _WORKER_MODELS * model + _PROCESS_BYTES
         if (needed := server + workers * worker) <= memory:

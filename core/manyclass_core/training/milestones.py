@@ -5,42 +5,40 @@ from dataclasses import replace
 
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.progress import Milestone, Score
-from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
-from manyclass_core.training.validation import Outcome
+from manyclass_core.training.validation import Validation
+
+type Run = State[Model]
 
 CLOSED_FORM = "closed form"
 
 
 def reach(
-    state: State, name: str, model: Model, outcome: Outcome | None, eligible: bool = True
+    run: Run, name: str, model: Model, validation: Validation | None, eligible: bool = True
 ) -> None:
-    """Record a model by its contests. One that is not `eligible` is reported but never kept."""
-    if outcome is None:
-        record(state, name, None, [], lambda: model)
+    """Record a validated model. One that is not `eligible` is reported but never kept."""
+    if validation is None:
+        record(run, name, None, [], lambda: model)
         return
 
     def finished() -> Model:
-        return replace(model, familiarity=outcome.familiarity(model) or model.familiarity)
+        return replace(model, familiarity=validation.familiarity(model) or model.familiarity)
 
-    shard_scores = [outcome.score(shard) for shard in range(state.shards)]
-    record(state, name, outcome.score(), shard_scores, finished if eligible else None)
+    shard_scores = [validation.score(shard) for shard in range(run.shards)]
+    record(run, name, validation.score(), shard_scores, finished if eligible else None)
 
 
 def record(
-    state: State,
+    run: Run,
     name: str,
     score: Score | None,
     shard_scores: list[Score | None],
     model: Callable[[], Model] | None,
 ) -> None:
     """A milestone stands for the best model of its name. `model` is called if it is the run's."""
-    progress = state.progress
-    if score is None and state.notes.get("given_validation"):
-        raise InputError("no validation row has a label that the training rows have")
+    progress = run.progress
     if score is not None:
         progress.valid_loss, progress.valid_top1 = score.log_loss, score.top1
-        progress.shard_scores = shard_scores
     milestones = {milestone.name: milestone for milestone in progress.milestones}
 
     def beats(other: str | None) -> bool:
@@ -48,7 +46,7 @@ def record(
         return score is None or earlier is None or score.log_loss < earlier.log_loss
 
     if model is not None and beats(progress.kept):
-        state.best, progress.kept = model(), name
+        run.best, progress.kept, progress.shard_scores = model(), name, shard_scores
     if beats(name):
-        milestones[name] = Milestone(name, score, state.seconds)
+        milestones[name] = Milestone(name, score, run.seconds)
     progress.milestones = list(milestones.values())

@@ -1,13 +1,20 @@
-"""The pieces of a training step that every encoder shares.
+"""The objective of every linear recipe: cross-entropy under a softmax over sampled classes.
 
-A step scores a batch against some of the classes, turns the logits into their own gradient in
-place, and moves the rows of those classes. Everything is float32 and row-major.
+    v        batch × width       the encoded rows
+    W, b     classes × width     the weights and the bias
+    z        batch × candidates  v W[candidates]ᵀ + b[candidates]
+    loss     Σ_i weight_i (log Σ_j exp(z_ij) / q_ij − z_iy)
+
+Here y is row i's label, and q_ij the chance that class j is a candidate, or 1 if it is y. With
+every class a candidate that is the full softmax. Everything is float32 and row-major. The loss and
+its gradient at z come from one pass; what to do with them is the solver's business.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
 
+from manyclass_core.model.shortlist import Weights
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.exponential import exp, maximum
 from manyclass_core.numerics.jit import kernel
@@ -80,16 +87,11 @@ def softmax_gradient(
     return loss
 
 
-@kernel
-def adagrad(
-    table: Array, accumulators: Array, rows: Array, gradient: Array, step_size: float
-) -> None:
-    """Move distinct rows of a table. Each has one running sum of its mean squared gradient."""
-    for i in range(len(rows)):
-        row, slope, squares = table[rows[i]], gradient[i], np.float32(0)
-        for j in range(len(slope)):
-            squares += slope[j] * slope[j]
-        accumulators[rows[i]] += squares / len(slope)
-        rate = np.float32(step_size / np.sqrt(accumulators[rows[i]] + 1e-20))
-        for j in range(len(slope)):
-            row[j] -= rate * slope[j]
+def logit_gradient(
+    vectors: Array, row_weights: Array, candidates: Candidates, weights: Weights, bias: Array
+) -> tuple[float, Array]:
+    """The loss, and its gradient at z."""
+    classes = candidates.classes
+    logits = vectors @ weights[classes].T
+    arguments = bias[classes], candidates.log_chances, candidates.targets, row_weights
+    return softmax_gradient(logits, *arguments), logits

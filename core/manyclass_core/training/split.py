@@ -1,23 +1,23 @@
 """Which of a shard's rows train and which validate.
 
-A row is held out if its fingerprint is under the census's threshold, unless it is the largest
+A row is held out if its fingerprint is under the rule's threshold, unless it is the largest
 fingerprint, the anchor, of one of its classes. So copies of a row stay together, and every class
 keeps a row to learn from. A crowd of copies that would swamp validation is not held out either.
 The user's own validation rows are thinned by the same threshold.
 """
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from manyclass_core.data.labels import UNKNOWN, matches, names_from_arrays
 from manyclass_core.data.rows import Features, Rows
-from manyclass_core.engine.work import Work
+from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.io.spill import BLOCK, Pile
-from manyclass_core.numerics.arrays import Array, Arrays, blocks, under
+from manyclass_core.numerics.arrays import Array, Arrays, blocks
 from manyclass_core.training.fingerprints import fingerprints
 
 # From this share of held-out rows on, a trained model ends by learning from them too.
@@ -65,34 +65,36 @@ def validation_rows(classes: int) -> int:
     return int(np.clip(2**24 // classes, 1000, 4000))
 
 
-def split_rule(
-    counts: Array, rows: int, given: int, grouped: bool, hashes: Array, copies: Array
-) -> Arrays:
-    """For the board. `hashes` are the lowest fingerprints, and `copies` the rows that have each.
+@dataclass(frozen=True, eq=False)
+class SplitRule:
+    """The same for every shard, which applies it to its own rows."""
 
-    The rule is a threshold, whether every row trains, and one in how many of those validate too.
-    """
-    wanted = validation_rows(len(counts))
-    crowds = hashes[:0]
-    if given:
-        rule = [int(2**32 * min(1, 2 * wanted / given)), True, 0]
-    elif not grouped and np.median(copies) >= _REPEATED:
-        rule = [0, True, math.ceil(rows / wanted)]
-    else:
+    classes: Arrays  # their names
+    class_weights: Array
+    anchors: Array
+    threshold: int
+    crowds: Array  # fingerprints that are never held out
+    all_train: bool = False  # whether no row is held out
+    one_in: int = 0  # if so, one in how many training rows validates too
+
+    @property
+    def given(self) -> bool:
+        """Whether the user gave validation rows."""
+        return self.all_train and not self.one_in
+
+    def fitted(
+        self, counts: Array, rows: int, given: int, grouped: bool, hashes: Array, copies: Array
+    ) -> Self:
+        """`hashes` are the lowest fingerprints, and `copies` the rows that have each."""
+        wanted = validation_rows(len(counts))
+        if given:
+            return replace(self, threshold=int(2**32 * min(1, 2 * wanted / given)), all_train=True)
+        if not grouped and np.median(copies) >= _REPEATED:
+            return replace(self, all_train=True, one_in=math.ceil(rows / wanted))
         held = rows * min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
         crowded = copies > max(held / 4, 4 * np.median(copies))
         last = np.searchsorted(np.cumsum(copies[~crowded])[:-1], held, "right")
-        rule, crowds = [hashes[~crowded][last] + 1, False, 0], hashes[crowded]
-    return {"split.rule": np.array(rule, np.int64), "split.crowds": crowds}
-
-
-def split_reads(names: Iterable[str]) -> tuple[str, ...]:
-    """Those of the board's names that a task must read for its worker half to call `split`."""
-    return tuple(name for name in names if name.startswith(("classes.", "split.")))
-
-
-def split(work: Work) -> Split:
-    return work.derive("split", split_reads(work.arrays), lambda: _split(work))
+        return replace(self, threshold=int(hashes[~crowded][last]) + 1, crowds=hashes[crowded])
 
 
 def names_of(rows: Rows) -> Array:
@@ -112,26 +114,26 @@ def examples_in(rows: Rows, codes: Array, class_weights: Array | None = None) ->
         yield Examples(owners, own, weights)[(weights > 0) & (own != UNKNOWN)]
 
 
+@per_shard
 def own_fingerprints(work: Work) -> Array:
-    rows = work.shard.rows
-    return work.derive("fingerprints", (), lambda: fingerprints(work, rows.features, rows.groups))
+    return fingerprints(work, work.shard.rows.features, work.shard.rows.groups)
 
 
-def _split(work: Work) -> Split:
-    classes = names_from_arrays(under("classes", work.arrays))
-    threshold, all_train, one_in = work.arrays["split.rule"]
+@per_shard
+def split(work: Work, rule: SplitRule) -> Split:
+    classes = names_from_arrays(rule.classes)
 
     def examples(rows: Rows) -> Iterator[Examples]:
         codes = matches(names_of(rows), classes)
-        return examples_in(rows, codes, work.arrays["split.class_weights"])
+        return examples_in(rows, codes, rule.class_weights)
 
     source, hashes = work.shard.rows, own_fingerprints(work)
     sides = train, held_out, everything = _ExamplePile(), _ExamplePile(), _ExamplePile()
     for found in examples(source):
         own = hashes[found.rows]
-        held = (own < threshold) & (not all_train)
-        held[held] = np.isin(own[held], work.arrays["split.crowds"], invert=True)
-        anchors = found.rows[own == work.arrays["split.anchors"][found.codes]]
+        held = (own < rule.threshold) & (not rule.all_train)
+        held[held] = np.isin(own[held], rule.crowds, invert=True)
+        anchors = found.rows[own == rule.anchors[found.codes]]
         held[held] = np.isin(found.rows[held], anchors, invert=True)
         train.add(found[~held])
         held_out.add(found[held])
@@ -142,12 +144,12 @@ def _split(work: Work) -> Split:
         source, thinned = work.shard.valid, _ExamplePile()
         hashes = fingerprints(work, source.features, None)
         for found in examples(source):
-            thinned.add(found[hashes[found.rows] < threshold])
+            thinned.add(found[hashes[found.rows] < rule.threshold])
         valid = thinned.examples()
-    elif one_in:
+    elif rule.one_in:
         random = np.random.default_rng([work.seed, work.shard.index])
         valid = both[
-            np.sort(random.choice(len(both), math.ceil(len(both) / one_in), replace=False))
+            np.sort(random.choice(len(both), math.ceil(len(both) / rule.one_in), replace=False))
         ]
     rows, places = np.unique(valid.rows, return_inverse=True)
     valid = Examples(places, valid.codes, valid.weights)

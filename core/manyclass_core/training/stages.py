@@ -6,17 +6,18 @@ published method does ask for equal steps, and counts them exactly.
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from manyclass_core.engine.merge import Rule, merge, total
-from manyclass_core.engine.plan import Rounds, State
+from manyclass_core.engine.merge import total
+from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
-from manyclass_core.engine.task import Part, Task, Update
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Update
 from manyclass_core.engine.work import Work
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.milestones import Run
 from manyclass_core.training.shuffle import shuffled
 from manyclass_core.training.split import Examples
 
@@ -43,65 +44,56 @@ class ExactStage:
         return math.ceil(self.steps / self.local_steps)
 
 
-def open_stage(state: State, phase: Phase, stage: Stage | ExactStage) -> None:
-    state.notes |= {"stage": asdict(stage), "rounds_left": stage.rounds}
-    progress = state.progress
-    progress.phase, progress.stage = phase, progress.stage + 1
-    progress.step_size = stage.step_size
-    if isinstance(stage, ExactStage):
-        progress.local_steps = stage.local_steps
-    else:
-        largest = max(progress.shard_rows) * stage.passes / stage.rounds
-        progress.local_steps = math.ceil(largest / stage.batch)
+@dataclass(frozen=True)
+class LocalSteps:
+    """What every shard does in one round."""
+
+    step_size: float
+    batch: int
+    start: float  # in passes over the data, or in an ExactStage in steps
+    stop: float
+
+    @property
+    def span(self) -> tuple[float, float]:
+        return self.start, self.stop
 
 
-def current_stage(state: State) -> Stage | ExactStage:
-    values = state.notes["stage"]
-    return Stage(**values) if "passes" in values else ExactStage(**values)
+@dataclass
+class Stages:
+    """Where a run stands in its stages."""
 
+    current: Stage | ExactStage | None = None
+    rounds_left: int = 0
+    done: float = 0.0  # passes or steps, over all stages
+    ended: bool = False  # whether the current stage has, perhaps for want of time
 
-def take_round(
-    state: State,
-    task: Task,
-    rules: Mapping[str, Rule],
-    find_ceilings: Callable[[Sequence[Update]], Array] | None = None,
-) -> Rounds[bool]:
-    """Play one round of the open stage, and say whether the stage has ended.
+    def open(self, run: Run, phase: Phase, stage: Stage | ExactStage) -> None:
+        self.current, self.rounds_left, self.ended = stage, stage.rounds, False
+        progress = run.progress
+        progress.phase, progress.stage = phase, progress.stage + 1
+        progress.step_size = stage.step_size
+        if isinstance(stage, ExactStage):
+            progress.local_steps = stage.local_steps
+        else:
+            largest = max(progress.shard_rows) * stage.passes / stage.rounds
+            progress.local_steps = math.ceil(largest / stage.batch)
 
-    The task's worker half also gets `step_size`, `batch` and the `span` to hand to `batches`, which
-    in an ExactStage counts steps instead. It returns its changes to the arrays in `rules`, and
-    "loss" from `loss_part`. `find_ceilings` gives the ceilings of `merge`.
-    """
-    stage, started = current_stage(state), state.seconds
-    notes, progress = state.notes, state.progress
-    steps = progress.local_steps or 0
-    if isinstance(stage, ExactStage):
-        steps = min(steps, stage.steps - steps * (stage.rounds - notes["rounds_left"]))
-        unit, length = "steps", float(steps)
-    else:
-        unit, length = "passes", stage.passes / stage.rounds
-    done = notes.get(unit, 0.0)
-    updates = yield replace(
-        task,
-        returns={**task.returns, "loss": (2,)},
-        may_return={**task.may_return, **{name: state.board[name].shape for name in rules}},
-        arguments={
-            **task.arguments,
-            "step_size": stage.step_size,
-            "batch": stage.batch,
-            "span": [done, done + length],
-        },
-    )
-    ceilings = find_ceilings(updates) if find_ceilings else None
-    for name, rule in rules.items():
-        merge(state.board, updates, name, rule, progress.shard_rows, ceilings)
-    loss, weight = total(updates, "loss")
-    progress.train_loss = float(loss / weight) if weight else None
-    progress.steps += steps
-    notes[unit] = done + length
-    notes["rounds_left"] -= 1
-    # Twice a round's time leaves room to validate what the last round made.
-    return not (notes["rounds_left"] and state.has_time_for(2 * (state.seconds - started)))
+    def take_round(self, run: Run, task: Callable[[LocalSteps], Task]) -> Rounds[Sequence[Update]]:
+        """Play one round of the open stage. The task returns "loss", from `loss_part`."""
+        stage, started, progress = self.current, run.seconds, run.progress
+        assert stage is not None
+        steps = progress.local_steps or 0
+        if isinstance(stage, ExactStage):
+            steps = min(steps, stage.steps - steps * (stage.rounds - self.rounds_left))
+        stop = self.done + (steps if isinstance(stage, ExactStage) else stage.passes / stage.rounds)
+        updates = yield task(LocalSteps(stage.step_size, stage.batch, self.done, stop))
+        loss, weight = total(updates, "loss")
+        progress.train_loss = float(loss / weight) if weight else None
+        progress.steps += steps
+        self.done, self.rounds_left = stop, self.rounds_left - 1
+        # Twice a round's time leaves room to validate what the last round made.
+        self.ended = not (self.rounds_left and run.has_time_for(2 * (run.seconds - started)))
+        return updates
 
 
 def loss_part(loss: float, weight: float) -> Part:
@@ -109,7 +101,7 @@ def loss_part(loss: float, weight: float) -> Part:
 
 
 def batches(
-    work: Work, examples: Examples, span: list[float], size: int, streamed: bool = False
+    work: Work, examples: Examples, span: tuple[float, float], size: int, streamed: bool = False
 ) -> Iterator[Examples]:
     """The examples from `span[0]` passes to `span[1]`. Each pass has its own shuffle."""
     start, stop = (round(passes * len(examples)) for passes in span)

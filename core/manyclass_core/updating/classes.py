@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
@@ -12,12 +11,10 @@ from manyclass_core.data.labels import UNKNOWN, WHOLE_FLOAT, as_strings, positio
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_size
+from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.updating.dense import Enroller, mass_of
-
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
+from manyclass_core.recipes.dense.enroller import Enroller, mass_of
 
 
 def add_classes(model: Model, rows: Rows) -> Model:

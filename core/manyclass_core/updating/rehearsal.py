@@ -11,12 +11,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyclass_core.model.encoders.base import Encoded
+from manyclass_core.model.enrolment import DenseEnrolment
 from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.model.shortlist import BLOCK_ROWS, tiled_shortlist
 from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.recipes.dense.discriminant import Discriminant
-from manyclass_core.training.softmax import ClassSampler, adagrad, softmax_gradient
+from manyclass_core.training.adagrad import adagrad
+from manyclass_core.training.softmax import ClassSampler, softmax_gradient
 from manyclass_core.training.split import Examples
 
 _BATCH = 256  # rows of the taught classes, and as many of the others
@@ -95,7 +96,7 @@ class Rehearsal:
         real = taught.classes.searchsorted(examples.codes)
         affordable = np.clip(2**35 // self.model.weights.size, 256, 2048)
         made_up = np.arange(count).repeat(np.clip(affordable // count, 2, 256))
-        rule = Discriminant.from_json(self.model.enrolment)
+        rule = DenseEnrolment.of(self.model.enrolment).rule
         shrunk = rule.weights(taught.means, taught.rows) / rule.gains.astype(np.float32)
         encoded = self.model.encoder.encode(features[examples.rows]).vectors
         vectors = np.concatenate([encoded, self._around(shrunk[made_up])])
@@ -120,7 +121,9 @@ class Rehearsal:
         return self._scored(self._around(marks.means[drawn]), marks.classes), total
 
     def _around(self, centres: Array) -> Array:
-        spread = np.array(self.model.enrolment["spread"][: centres.shape[1]], np.float32)
+        spread = (
+            DenseEnrolment.of(self.model.enrolment).spread[: centres.shape[1]].astype(np.float32)
+        )
         noisy: Array = centres + spread * self.random.standard_normal(centres.shape, np.float32)
         return noisy
 

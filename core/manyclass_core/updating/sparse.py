@@ -1,74 +1,28 @@
-"""The closed forms of a text or sparse model, and adding classes by them alone.
-
-Every class has a code, a random direction. A feature's embedding starts as the mean code of the
-rows that have it, plus noise. A class's weights are the mean direction of its embedded rows.
-"""
+"""Adds classes to a text or sparse model by its closed forms alone."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 from ml_dtypes import bfloat16
-from scipy import sparse
 
 from manyclass_core.data.rows import Features
 from manyclass_core.model.encoders.sparse import SparseEncoder, lengths_of, normalised
 from manyclass_core.model.encoders.sparse_term import pair_sums
-from manyclass_core.model.encoders.vocabulary import Matrix, Usage, tallies
-from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.numerics.embedding import spread, zero_table
+from manyclass_core.model.encoders.vocabulary import Usage, tallies
+from manyclass_core.model.enrolment import SparseEnrolment
+from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array, Matrix
+from manyclass_core.recipes.sparse.closed_form import (
+    bias_of,
+    class_codes,
+    code_sums,
+    label_matrix,
+    starting_rows,
+)
 
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
-
-_CODE_SHARE = 0.5
 # What an old row's wish that a feature stay counts for, beside a new row's that it move.
 _OLD_VOICE = 0.05
 _SWEEPS = 4
-
-
-def random_directions(shape: tuple[int, ...], seed: list[int]) -> Array:
-    """Signs make as good a projection as Gaussians, and are drawn far faster."""
-    count, width = shape
-    draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)
-    signs = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0 - 1
-    directions: Array = (signs / np.sqrt(width)).astype(np.float32).take(draws, axis=0)
-    return directions.reshape(count, width)
-
-
-def class_codes(weights: Array, seed: int) -> Array:
-    """A class that has weights already takes them as its code."""
-    codes = random_directions(weights.shape, [seed, len(weights), 1])
-    trained = weights.any(axis=1)
-    codes[trained] = weights[trained]
-    return codes
-
-
-def label_matrix(rows: Array, codes: Array, weights: Array, shape: tuple[int, int]) -> Matrix:
-    """Y: rows × classes, CSR."""
-    places = rows.astype(np.int32), codes.astype(np.int32)
-    return sparse.csr_array((weights.astype(np.float32), places), shape)
-
-
-def code_sums(matrix: Matrix, labels: Matrix, codes: Array, features: int) -> Array:
-    """XᵀY · codes, for so many of the first features."""
-    sums = zero_table((features, codes.shape[1]))
-    for block in blocks(matrix.shape[0], 4096):
-        spread(matrix[block], labels[block] @ codes, sums)
-    return sums
-
-
-def starting_rows(sums: Array, seed: int) -> Array:
-    """Embeddings from `code_sums`, which are overwritten."""
-    normalised(sums)
-    sums *= _CODE_SHARE
-    sums += random_directions(sums.shape, [seed, len(sums), 2])
-    return sums
-
-
-def bias_of(mass: Array, prior: float) -> Array:
-    bias: Array = (prior * np.log(mass + 0.5)).astype(np.float32)
-    return bias
 
 
 def enrol(
@@ -79,7 +33,7 @@ def enrol(
     The model lists their classes already, the new ones with zero weights and counts.
     """
     encoder = model.encoder
-    assert isinstance(encoder, SparseEncoder)
+    assert isinstance(encoder, SparseEncoder) and isinstance(model.enrolment, SparseEnrolment)
     found = list(tallies(features, encoder.featuriser))
     usage = Usage.total([Usage.of(tally, encoder.kind == "text") for tally in found])
     characters = np.concatenate([tally.characters for tally in found])
@@ -98,7 +52,7 @@ def enrol(
     sums = labels[:, taught].T @ normalised(embedded @ table)
     directions, bias = model.weights.copy(), model.bias.copy()
     directions[taught] = normalised(sums + directions[taught] * model.counts[taught, None])
-    bias[taught] = bias_of((model.counts + mass)[taught], model.enrolment["prior"])
+    bias[taught] = bias_of((model.counts + mass)[taught], model.enrolment.prior)
     if (term := encoder.term) is not None:
         encoder = replace(encoder, term=term.plus(pair_sums(matrix, labels, term.covered), mass))
     return replace(encoder, table=table.astype(bfloat16)).compact(), directions, bias

@@ -1,7 +1,8 @@
 import pytest
 
 from manyclass_core.data import source
-from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,8 @@ import pytest
 from scipy import sparse
 
 from manyclass_core.data.objects import as_rows
-from manyclass_core.data.read import ReadOptions, is_mapped, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import save_tensors
 from tests.core.data.plain import features, labels

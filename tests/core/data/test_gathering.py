@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from manyclass_core.data import gathering
-from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 from manyclass_core.io import spill
 from tests.core.data.plain import features, labels
 

@@ -10,7 +10,9 @@ import pytest
 from scipy import sparse
 
 from manyclass_core.data import source
-from manyclass_core.data.read import ReadOptions, expand, read_blocks, read_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_blocks, read_rows
+from manyclass_core.data.source import expand
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 

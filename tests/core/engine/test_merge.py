@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
 
-from manyclass_core.engine.merge import change, coarse, merge, row_sums
-from manyclass_core.engine.store import Board
-from manyclass_core.engine.task import Part
+from manyclass_core.engine.merge import change, merge, quantised_rows, row_sums
+from manyclass_core.engine.update import Part
 
 
 def merged(rule, *changes, shares=None, ceilings=None):
-    board = Board({"z": np.ones((1, 2), np.float32)})
     updates = [{"z": Part(np.array([delta], np.float32))} for delta in changes]
-    merge(board, updates, "z", rule, shares, ceilings)
-    return (board["z"][0] - 1).tolist()
+    return (
+        merge(np.ones((1, 2), np.float32), updates, "z", rule, shares, ceilings)[0] - 1
+    ).tolist()
 
 
 def test_agreement_is_the_mean_of_shards_that_agree():
@@ -32,7 +31,10 @@ def test_a_ceiling_lowers_the_sum_but_not_what_agreement_has_lowered_already():
 
 def test_rows_of_different_precision_add_up():
     matrix = np.array([[7, -2, 0, 1], [9, 9, 9, 9], [-14, 2, 4, 6]], np.float32)
-    updates = [coarse("z", matrix, np.array([0, 2]), 4), coarse("z", matrix, np.arange(3), 8)]
+    updates = [
+        quantised_rows("z", matrix, np.array([0, 2]), 4),
+        quantised_rows("z", matrix, np.arange(3), 8),
+    ]
     assert row_sums(updates, "z", (3, 4)) == pytest.approx(matrix * [[2], [1], [2]], abs=0.06)
 
 
@@ -46,25 +48,10 @@ def test_touched_rows_merge_as_whole_arrays_do():
     afters = before + random.normal(size=(3, 5000, 33)).astype(np.float32) * (
         touched := random.random((3, 5000, 1)) < 0.3
     )
-    board = Board({"z": before})
     rows = map(np.flatnonzero, touched)
     updates = [{"z": change(a, before, r, exact=True)} for a, r in zip(afters, rows, strict=True)]
-    merge(board, updates, "z", "agreement")
+    result = merge(before, updates, "z", "agreement")
     deltas = afters - before
     total = deltas.sum(axis=0)
     share = np.minimum(1, (deltas**2).sum(axis=(0, 2)) / ((total**2).sum(axis=1) + 1e-30))
-    assert board["z"] == pytest.approx(before + share[:, None] * total, abs=1e-5)
-
-
-def test_a_worker_is_sent_only_the_rows_that_changed_since_its_version():
-    board = Board({"z": np.zeros((4, 2), np.float32)})
-    versions = [board.versions["z"]]
-    for row in (2, 0):
-        merge(board, [{"z": Part(np.ones((1, 2), np.float32), np.array([row]))}], "z", "sum")
-        versions.append(board.versions["z"])
-    assert board.news("z", 0).rows is None
-    assert board.news("z", versions[0]).rows.tolist() == [0, 2]
-    assert board.news("z", versions[1]).rows.tolist() == [0]
-    assert board.news("z", versions[2]) is None
-    board.put("z", board["z"] * 2)
-    assert board.news("z", versions[2]).rows is None
+    assert result == pytest.approx(before + share[:, None] * total, abs=1e-5)

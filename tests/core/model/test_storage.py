@@ -11,6 +11,7 @@ from xxhash import xxh3_64
 from manyclass_core.errors import InputError
 from manyclass_core.io.replacing import replacing
 from manyclass_core.io.tensor_file import load_tensors, save_tensors
+from manyclass_core.model.enrolment import SparseEnrolment
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.model import Model
 
@@ -29,14 +30,14 @@ def test_a_saved_model_opens_whole(random_model, path, classes):
     model = replace(
         random_model(classes=3),
         classes=classes,
-        enrolment={"scale": 0.1},
+        enrolment=SparseEnrolment(0.1),
         familiarity=Familiarity(np.arange(5.0), np.arange(30.0)),
         reject=0.05,
     )
     model.save(path)
     opened = Model.load(str(path))
     assert opened.classes.tolist() == classes.tolist()
-    assert (opened.enrolment, opened.reject) == ({"scale": 0.1}, 0.05)
+    assert (opened.enrolment, opened.reject) == (SparseEnrolment(0.1), 0.05)
     np.testing.assert_equal(opened.to_arrays(), model.to_arrays())
     np.testing.assert_equal(load_file(path), model.to_arrays())
 

@@ -1,29 +1,30 @@
+from collections import defaultdict
+
 import numpy as np
 import pytest
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.work import Shard, Work, perform
+from manyclass_core.engine.work import Shard, Work
 from manyclass_core.errors import InputError
 from manyclass_core.settings import Settings
-from manyclass_core.training.label_counts import take_census
+from manyclass_core.training.label_counts import count_labels
 from manyclass_core.training.split import split
 from tests.core.fitting import blobs, fit
 
 
-def census(shards):
-    state = State(Settings(), len(shards))
-    works = [Work(shard, state.board, state.board.versions, 0, 0) for shard in shards]
-    rounds = take_census(state)
+def counted(shards):
+    rounds = count_labels(State(Settings(), len(shards)))
     task = next(rounds)
-    with pytest.raises(StopIteration):
-        rounds.send([perform(task, work) for work in works])
-    return state, works
+    with pytest.raises(StopIteration) as end:
+        rounds.send([task.perform(Work(shard, {}, 0, 0)) for shard in shards])
+    return end.value.value
 
 
 def splits(shards):
-    return [split(work) for work in census(shards)[1]]
+    rule = counted(shards).split
+    return [split(Work(shard, defaultdict(int), 0, 0), rule) for shard in shards]
 
 
 def held_out(rows, count):
@@ -134,7 +135,7 @@ def test_shards_are_alike_unless_one_has_classes_of_its_own(classes):
 
     def alike(sites):
         shards = [Shard(site, rows[np.flatnonzero(sites == site)]) for site in range(5)]
-        return census(shards)[0].notes["alike"]
+        return counted(shards).alike
 
     dealt = np.arange(3000) % 3
     assert alike(dealt)

@@ -26,10 +26,14 @@ def test_rounds_are_cut_for_a_stated_link_or_shards_that_are_alike(
 
 
 @pytest.mark.parametrize(
-    ("shards", "link_speed", "thrifty"), [(2, 1000, False), (2, 100, True), (8, None, True)]
+    ("shards", "link_speed", "low_bandwidth"), [(2, 1000, False), (2, 100, True), (8, None, True)]
 )
-def test_bits_are_saved_only_where_a_single_round_is_far_too_dear(shards, link_speed, thrifty):
-    assert Schedule(150_000, 15_000, 256, shards, link_speed=link_speed).thrifty == thrifty
+def test_bits_are_saved_only_where_a_single_round_is_far_too_dear(
+    shards, link_speed, low_bandwidth
+):
+    assert (
+        Schedule(150_000, 15_000, 256, shards, link_speed=link_speed).low_bandwidth == low_bandwidth
+    )
 
 
 def test_a_slow_link_lengthens_the_interval_and_costs_little_accuracy():

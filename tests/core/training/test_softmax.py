@@ -3,6 +3,7 @@ import pytest
 from scipy.special import log_softmax
 
 from manyclass_core.numerics.exponential import exp, maximum
+from manyclass_core.recipes.dense.state import Iterate
 from manyclass_core.recipes.dense.steps import step
 from manyclass_core.training.softmax import ClassSampler
 
@@ -50,7 +51,7 @@ def test_a_step_equals_the_float64_reference(rows, width, classes, scale):
     )
     row_weights = random.uniform(0.5, 2, rows).astype(np.float32)
     loss, *expected = reference_step(x, row_weights, candidates, *model, 0.1)
-    assert step(x, row_weights, candidates, *model, 0.1) == pytest.approx(loss, rel=1e-5)
+    assert step(x, row_weights, candidates, Iterate(*model), 0.1) == pytest.approx(loss, rel=1e-5)
     for found, wanted in zip(model, expected, strict=True):
         assert found == pytest.approx(wanted, rel=1e-4, abs=2e-5)
 

@@ -87,7 +87,7 @@ def test_text_classes_come_and_go():
         (lambda model, X: model.add_classes(X[:1, :3], [0]), "takes 20 features, but rows have 3"),
         (lambda model, X: model.add_classes(["words"], [0]), "takes dense rows"),
         (lambda model, X: model.add_classes(X[:1] * 1e30, [0]), "too far"),
-        (lambda model, X: replace(model, enrolment={}).add_classes(X[:1], [0]), "default method"),
+        (lambda model, X: replace(model, enrolment=None).add_classes(X[:1], [0]), "default method"),
         (lambda model, X: model.remove_classes([2, "02"]), "no class '02'"),
         (lambda model, X: model.remove_classes(range(3, 30)), "at least two"),
     ],

@@ -13,8 +13,8 @@ from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.encoders.term_logits import TermLogits
-from manyclass_core.model.encoders.vocabulary import Matrix, Usage, Vocabulary, tallies
-from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
+from manyclass_core.model.encoders.vocabulary import Usage, Vocabulary, tallies
+from manyclass_core.numerics.arrays import Array, Arrays, Matrix, prefixed, under
 
 # Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
 _FEW, _MOST = 1 << 12, 1 << 20

@@ -11,17 +11,17 @@ says far more than the tenth. Its *evidence* averages their logarithms, as naive
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from manyclass_core.data.labels import UNKNOWN
-from manyclass_core.model.encoders.vocabulary import Matrix
-from manyclass_core.numerics.arrays import Array, Arrays
+from manyclass_core.numerics.arrays import Array, Arrays, Matrix
 
 # Saved models depend on these.
 _CLASS_DAMPING, _CLASS_POWER = 3, 0.75
+_HALF_MATCH = np.float32(0.02)
 
 _WEIGHT = 5.0
 _SMOOTHING = 0.1  # for a class of the mean size
@@ -61,6 +61,10 @@ class SparseTerm:
             feature_mass=(self.feature_mass + abs(sums).sum(axis=1)).astype(np.float32),
             class_mass=(self.class_mass + class_mass).astype(np.float32),
         )
+
+    def scaled(self, match: float, evidence: float) -> Self:
+        weights = self.weight * match, self.evidence_weight * evidence
+        return replace(self, weight=weights[0], evidence_weight=weights[1])
 
     @cached_property
     def class_dampers(self) -> Array:
@@ -111,6 +115,10 @@ class SparseTerm:
         sums.check_format()
         numbers = {name: float(arrays[name][0]) for name in _NUMBERS if name in arrays}
         return cls(sums, arrays["covered"], masses[0], masses[1], **numbers)
+
+
+def saturated(match: Any) -> Any:
+    return match / (np.abs(match) + _HALF_MATCH)
 
 
 def pair_sums(matrix: Matrix, labels: Matrix, covered: Array) -> Matrix:

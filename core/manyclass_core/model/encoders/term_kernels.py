@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from manyclass_core.model.encoders.term_logits import saturated
+from manyclass_core.model.encoders.sparse_term import saturated
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.jit import kernel
 

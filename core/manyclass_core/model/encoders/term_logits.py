@@ -3,26 +3,19 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.model.encoders.sparse_term import SparseTerm
-from manyclass_core.model.encoders.vocabulary import Matrix
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.model.encoders.sparse_term import SparseTerm, saturated
+from manyclass_core.numerics.arrays import Array, Matrix
 
 # Saved models depend on these.
 _FEATURE_DAMPING, _FEATURE_POWER = 0.5, 0.5
-_HALF_MATCH = np.float32(0.02)
 
 # So few rows are scored by SciPy long before Numba would have started.
 _FEW_ROWS = 256
-
-
-def saturated(match: Any) -> Any:
-    return match / (np.abs(match) + _HALF_MATCH)
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ A feature's key is its index in a sparse row, or what the featuriser makes of a 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -15,9 +15,7 @@ from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Features, Sparse, kind_of
 from manyclass_core.errors import InputError
 from manyclass_core.model.encoders.featuriser import KEY_BITS, Featuriser, emphasis
-from manyclass_core.numerics.arrays import Array, Arrays
-
-type Matrix = Any  # a SciPy sparse array
+from manyclass_core.numerics.arrays import Array, Arrays, Matrix
 
 # Every row has this feature. It keeps a row's length from being lost, and an empty row from zero.
 CONSTANT = -1

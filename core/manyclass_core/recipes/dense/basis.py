@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.recipes.dense.survey import ClassSums
+from manyclass_core.recipes.dense.statistics import ClassSums
 
 # Fitting holds about this many float64 matrices of width × width at once.
 BASIS_MATRICES = 12

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from manyclass_core.engine.merge import row_sums
-from manyclass_core.engine.task import Update
+from manyclass_core.engine.update import Update
 from manyclass_core.numerics.arrays import Array
 
 

@@ -1,267 +1,247 @@
-"""The default recipe for dense rows, move by move.
+"""The default recipe for dense rows, transition by transition.
 
-survey → closed form → projected stages → dual recovery → full-width stages → held-out rows.
-Each model is validated, the best is kept, and a phase that would not pay is skipped.
+statistics → closed form → projected stages → dual recovery → full-width stages → held-out rows.
+Each model is validated, the best is kept, and a phase that would not be worth it is skipped.
 """
 
-from dataclasses import asdict, replace
-from functools import partial
+import math
+from dataclasses import replace
 
 import numpy as np
 
-from manyclass_core.engine.merge import Rule, coarse_shapes
-from manyclass_core.engine.plan import Move, Next, Rounds, State, move
+from manyclass_core.engine.plan import Next, Rounds, Then, transition
 from manyclass_core.engine.progress import Phase
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Task
 from manyclass_core.errors import InputError
+from manyclass_core.model.enrolment import DenseEnrolment
+from manyclass_core.model.model import Model
 from manyclass_core.recipes.dense.basis import BASIS_MATRICES, fit_basis
 from manyclass_core.recipes.dense.closed_form import (
     calibrate_closed_form,
-    put_closed_form,
-    put_first_iterate,
+    closed_form,
+    prototypes_of,
+    start_iterate,
     with_held_out_rows,
 )
-from manyclass_core.recipes.dense.continuing import (
-    continuable,
-    covers_old_classes,
-    enrol,
-    put_continued,
-    put_old_coordinates,
-    put_prototypes,
-)
 from manyclass_core.recipes.dense.origin import find_origin
-from manyclass_core.recipes.dense.overlap import ceilings
 from manyclass_core.recipes.dense.recovery import recover_weights
+from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.schedule import DRAWS, Course, Schedule, projected_width
-from manyclass_core.recipes.dense.steps import TRAINED, row_reads, take_steps
-from manyclass_core.recipes.dense.survey import take_survey
-from manyclass_core.recipes.dense.transfer import weight_reads
+from manyclass_core.recipes.dense.state import Baseline, DenseState
+from manyclass_core.recipes.dense.statistics import gather_statistics
+from manyclass_core.recipes.dense.steps import take_round
+from manyclass_core.recipes.dense.transfer import Transfer
 from manyclass_core.recipes.dense.validation import (
     calibrated,
     even_out,
     explained_share,
     has_few_rows,
-    model_of,
-    scout,
+    pilot,
     sketch_of,
-    trained_knobs,
+    trained_parameters,
     tune,
     validate,
     was_far_off,
 )
+from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.memory import check_memory
-from manyclass_core.training.milestones import CLOSED_FORM, reach
+from manyclass_core.training.milestones import CLOSED_FORM, Run, reach
 from manyclass_core.training.split import SCARCE
-from manyclass_core.training.stages import open_stage, take_round
-from manyclass_core.training.validation import Outcome
+from manyclass_core.training.stages import Stages
+from manyclass_core.training.validation import Validation
 
-CONTINUED = "continued model"
 # A model is near the closed form while this share of that one's loss is left.
 _NEAR = 0.85
 _MILESTONES = {"projected": "projected stages", "finish": "full-width stages"}
 
 
-@move
-def begin(state: State) -> Next:
-    board, progress = state.board, state.progress
-    chosen = projected_width(progress.rows, progress.width, progress.classes)
-    kept = min(state.settings.projected_width or chosen, progress.width)
-    state.settings.check_projection(kept, progress.width)
+def check_size(run: Run, data: Dataset) -> None:
+    progress = run.progress
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
-    check_memory(state, BASIS_MATRICES * 8 * progress.width**2)
-    yield from find_origin(state)
-    if state.init is not None:
-        put_old_coordinates(state, state.init)
-    classes, scatter = yield from take_survey(state)
-    board.put_all({"train.counts": classes.counts.copy(), "train.mass": classes.mass.copy()})
+    check_memory(data.machines, progress.model_bytes, BASIS_MATRICES * 8 * progress.width**2)
+
+
+@transition("dense.begin")
+def begin(run: Run, state: Dataset) -> Then:
+    data, progress, settings = state, run.progress, run.settings
+    chosen = projected_width(progress.rows, progress.width, progress.classes)
+    kept = min(settings.projected_width or chosen, progress.width)
+    settings.check_projection(kept, progress.width)
+    check_size(run, data)
+    origin = yield from find_origin(run)
+    classes, scatter, held_out = yield from gather_statistics(data.split, origin)
     progress.fraction = 0.2
-    if state.init is not None:
-        put_continued(state, state.init, classes)
-        return resume if covers_old_classes(state) else enrol
-    gaussian_seed = state.settings.seed if state.settings.projection == "gaussian" else None
-    basis = fit_basis(classes, scatter, board["scale"], kept, gaussian_seed)
-    board.put_all({"basis": board["scale"][:, None] * basis.matrix, "variances": basis.variances})
-    state.notes["projected_width"] = min(kept, len(basis.variances))
-    put_closed_form(state, classes, basis)
-    state.notes["enrolment"] |= {
-        "balanced": state.settings.class_weight == "balanced",
-        "spread": (basis.precisions**-0.5).tolist(),
-    }
-    return start
+    gaussian_seed = settings.seed if settings.projection == "gaussian" else None
+    basis = fit_basis(classes, scatter, origin.scale, kept, gaussian_seed)
+    trained = classes[held_out.classes].through(basis.matrix)
+    held_out = replace(held_out, means=(trained.sums / trained.mass[:, None]).astype(np.float32))
+    rule, iterate = closed_form(classes, basis)
+    rows = DenseRows(data.split, origin, origin.scale[:, None] * basis.matrix, classes.counts)
+    enrolment = DenseEnrolment(rule, basis.precisions**-0.5, settings.class_weight == "balanced")
+    linear = data, rows, classes.mass, iterate, Transfer(min(kept, iterate.width)), Stages()
+    return start.on(DenseState(*linear, enrolment, held_out, basis.variances))
 
 
-@move
-def start(state: State) -> Next:
-    kept = state.notes["projected_width"]
-    outcomes = yield from calibrate_closed_form(state, kept)
-    state.progress.fraction = 0.3
-    if not outcomes and state.notes["grouped"] and state.progress.rows > state.progress.classes:
+@transition("dense.start")
+def start(run: Run, state: DenseState) -> Then:
+    found = yield from calibrate_closed_form(run, state)
+    run.progress.fraction = 0.3
+    if not found and state.data.grouped and run.progress.rows > run.progress.classes:
         raise InputError(
             "no group can be held out for validation, as when each class is a single group; "
             "leave out the groups, or give validation rows"
         )
-    if not outcomes:
-        reach(state, CLOSED_FORM, model_of(state), None)
-        return conclude
-    whole, projected = outcomes
-    put_prototypes(state, state.board["train.counts"])
-    if state.settings.closed_form:
-        reach(state, CLOSED_FORM, model_of(state), whole)
-        state.board.put_all({"losses.whole": whole.losses, "losses.projected": projected.losses})
-    explained = explained_share(state, whole) if state.settings.closed_form else 0
-    schedule = _schedule(state, kept)
-    if state.notes.get("by_heart") and schedule.unpromising(explained):
-        return conclude
-    loss = put_first_iterate(state, projected, kept)
-    course = schedule.first_course(loss, explained, state.settings.step_size)
-    return _open_stage(state, "projected", course)
+    if not found:
+        reach(run, CLOSED_FORM, model_of(run, state), None)
+        return conclude.on(state)
+    whole, projected, memorised = found
+    state.prototypes = prototypes_of(state, state.rows.counts)
+    if run.settings.closed_form:
+        reach(run, CLOSED_FORM, model_of(run, state), whole)
+        state.baseline = Baseline(whole.losses, projected.losses)
+    explained = explained_share(state, whole) if run.settings.closed_form else 0
+    schedule = schedule_of(run, state, state.transfer.projected_width)
+    if memorised and schedule.unpromising(explained):
+        return conclude.on(state)
+    loss = start_iterate(run, state, projected)
+    course = schedule.first_course(loss, explained, run.settings.step_size)
+    return open_stage(run, state, "projected", course)
 
 
-@move
-def resume(state: State) -> Next:
-    """Start the stages from the model that this run continues."""
-    outcome = yield from validate(state, [0, state.board["weights"].shape[1]])
-    reach(state, CONTINUED, continuable(state, model_of(state)), outcome)
-    if outcome is None:
-        return conclude
-    state.board.put_all({"losses.whole": outcome.losses, "losses.projected": outcome.losses})
-    explained = explained_share(state, outcome)
-    course = _schedule(state).first_course(outcome.loss, explained, state.settings.step_size)
-    return _open_stage(state, "finish", course)
+def open_stage(run: Run, state: DenseState, phase: Phase, course: Course) -> Next:
+    if run.best is not None and not run.has_time_for():
+        return conclude.on(state)
+    schedule = schedule_of(run, state)
+    state.course, state.before = course, state.iterate
+    state.transfer = replace(state.transfer, low_bandwidth=schedule.low_bandwidth)
+    state.stages.open(run, phase, schedule.stage(run.progress.stage, course.step_size))
+    return train.on(state)
 
 
-def _open_stage(state: State, phase: Phase, course: Course) -> Move:
-    if state.best is not None and not state.has_time_for():
-        return conclude
-    schedule = _schedule(state)
-    state.notes |= {"course": asdict(course), "thrifty": schedule.thrifty}
-    state.board.put_all({f"before.{name}": state.board[name] for name in TRAINED})
-    open_stage(state, phase, schedule.stage(state.progress.stage, course.step_size))
-    return train
+@transition("dense.train")
+def train(run: Run, state: DenseState) -> Then:
+    yield from _take_round(run, state)
+    run.progress.fraction += (0.9 - run.progress.fraction) / 12
+    return (end_stage if state.stages.ended else train).on(state)
 
 
-@move
-def train(state: State) -> Next:
-    ended = yield from _take_round(state)
-    state.progress.fraction += (0.9 - state.progress.fraction) / 12
-    return judge if ended else train
+@transition("dense.end_stage")
+def end_stage(run: Run, state: DenseState) -> Then:
+    assert state.course and state.before
+    phase = run.progress.phase
+    even_out(run, state)
+    found = yield from calibrated(run, state)
+    _reach_trained(run, state, _MILESTONES[phase], found)
+    if not found.loss < state.course.loss:
+        state.iterate = state.before
+    if state.trust is not None and not _near_closed_form(run):
+        accumulators, state.trust = state.iterate.accumulators - state.trust, None
+        state.iterate = replace(state.iterate, accumulators=accumulators)
+    course = state.course.after(found.loss, _was_worth_it(state, found), schedule_of(run, state))
+    if not course.over or not run.has_time_for():
+        return open_stage(run, state, phase, course)
+    state.course = course
+    projected = state.iterate.width < state.rows.basis.shape[1]
+    return (recover if course.worthwhile and projected else conclude).on(state)
 
 
-@move
-def judge(state: State) -> Next:
-    board, phase = state.board, state.progress.phase
-    even_out(state)
-    outcome = yield from calibrated(state)
-    _reach_trained(state, _MILESTONES[phase], outcome)
-    before = Course(**state.notes["course"])
-    if not outcome.loss < before.loss:
-        board.put_all({name: board[f"before.{name}"] for name in TRAINED})
-    if "trust" in board and not _near_closed_form(state):
-        board.put("accumulators", board["accumulators"] - board["trust"])
-        board.drop("trust")
-    course = before.after(outcome.loss, _pays(state, outcome), _schedule(state))
-    if not course.over or not state.has_time_for():
-        return _open_stage(state, phase, course)
-    state.notes["course"] = asdict(course)
-    projected = board["weights"].shape[1] < board["basis"].shape[1]
-    return recover if course.paid and projected else conclude
-
-
-@move
-def recover(state: State) -> Next:
-    board, course, schedule = state.board, Course(**state.notes["course"]), _schedule(state)
+@transition("dense.recover")
+def recover(run: Run, state: DenseState) -> Then:
+    assert state.course and state.variances is not None
     # The accumulators are rescaled below, so the trust in them could not be taken out again.
-    board.drop("trust", *(f"before.{name}" for name in TRAINED))
-    state.progress.phase, state.progress.fraction = "recovery", max(state.progress.fraction, 0.8)
-    knobs = yield from recover_weights(state, _draws(state))
-    edges = [0, schedule.width, board["weights"].shape[1]]
-    glimpse = yield from scout(state, edges)
-    sketch = sketch_of(glimpse, edges, [board["bias"]]) if glimpse else None
+    state.trust = state.before = None
+    run.progress.phase, run.progress.fraction = "recovery", max(run.progress.fraction, 0.8)
+    edges = [0, state.iterate.width, len(state.variances)]
+    parameters = yield from recover_weights(state, state.variances, _draws(run))
+    glimpse = yield from pilot(state, edges)
+    sketch = sketch_of(glimpse, edges, [state.iterate.bias]) if glimpse else None
     first = yield from validate(state, edges, sketch=sketch)
     assert first is not None
-    outcome = tune(state, first, edges, [*trained_knobs(state, 2), *knobs])
-    if even_out(state) or was_far_off(first, outcome):
-        outcome = yield from calibrated(state)
-    _reach_trained(state, "recovery", outcome)
-    wide = _schedule(state)
+    found = tune(state, first, edges, [*trained_parameters(state, 2), *parameters])
+    if even_out(run, state) or was_far_off(first, found):
+        found = yield from calibrated(run, state)
+    _reach_trained(run, state, "recovery", found)
+    wide = schedule_of(run, state)
     # What one step in the new coordinates gained tells what more of them would.
-    if course.loss - outcome.loss < 2 * wide.bar * outcome.loss:
-        return conclude
-    board.put("accumulators", board["accumulators"] * board["variances"].mean())
-    return _open_stage(state, "finish", Course(wide.step_size / 2, outcome.loss, halvings=1))
+    if state.course.loss - found.loss < 2 * wide.bar * found.loss:
+        return conclude.on(state)
+    accumulators = state.iterate.accumulators * state.variances.mean()
+    state.iterate = replace(state.iterate, accumulators=accumulators)
+    return open_stage(run, state, "finish", Course(wide.step_size / 2, found.loss, halvings=1))
 
 
-@move
-def conclude(state: State) -> Next:
+@transition("dense.conclude")
+def conclude(run: Run, state: DenseState) -> Then:
     """Let the best model learn from the rows that were held out."""
-    board, best = state.board, state.best
+    best = run.best
     assert best is not None
-    board.drop(*TRAINED[:2], *(f"before.{name}" for name in TRAINED))
-    held_out = board["held.tallies"][:, 1].sum()
-    trained, scarce = best.enrolment["trained"], held_out >= SCARCE * state.progress.rows
-    if by_means := not trained or _near_closed_form(state):
-        state.best = best = with_held_out_rows(state, best)
+    state.iterate, state.before = replace(state.iterate, weights=best.weights), None
+    trained = DenseEnrolment.of(best.enrolment).trained
+    scarce = state.held_out.sums.counts.sum() >= SCARCE * run.progress.rows
+    if by_means := not trained or _near_closed_form(run):
+        run.best = best = with_held_out_rows(state, best)
     # Steps would undo more of that than they add, where a class has few rows.
-    if trained and scarce and not (by_means and has_few_rows(state)) and state.has_time_for():
-        board.put_all({"weights": best.weights, "bias": best.bias})
-        schedule = _schedule(state)
-        stage = schedule.stage(state.progress.stage, schedule.step_size / 3)
-        open_stage(state, "finish", replace(stage, rounds=1, passes=round(max(stage.passes, 1))))
-        state.notes["passes"] = float(np.ceil(state.notes["passes"]))
-        yield from _take_round(state, everything=True)
-        state.best = replace(best, weights=board["weights"], bias=board["bias"])
-    state.progress.fraction = 1.0
+    if trained and scarce and not (by_means and has_few_rows(state)) and run.has_time_for():
+        state.iterate = replace(state.iterate, weights=best.weights, bias=best.bias)
+        schedule = schedule_of(run, state)
+        stage = schedule.stage(run.progress.stage, schedule.step_size / 3)
+        stage = replace(stage, rounds=1, passes=round(max(stage.passes, 1)))
+        state.stages.open(run, "finish", stage)
+        state.stages.done = math.ceil(state.stages.done)
+        yield from _take_round(run, state, everything=True)
+        run.best = replace(best, weights=state.iterate.weights, bias=state.iterate.bias)
+    run.progress.fraction = 1.0
     return None
 
 
-def _reach_trained(state: State, name: str, outcome: Outcome) -> None:
+def model_of(run: Run, state: DenseState, trained: bool = False) -> Model:
+    """The iterate, with what it inherits and with what adding classes to it needs."""
+    model, enrolment, width = state.model(), state.enrolment, state.iterate.width
+    if (old := run.init) is not None:
+        model = replace(model, familiarity=old.familiarity, reject=old.reject, network=old.network)
+    if not (trained or enrolment.trained):
+        return replace(model, enrolment=enrolment)
+    assert state.prototypes is not None
+    means = np.ascontiguousarray(state.prototypes.means[:, :width])
+    enrolment = replace(enrolment, rule=enrolment.rule.leading(width), trained=True)
+    return replace(model, enrolment=enrolment, prototypes=replace(state.prototypes, means=means))
+
+
+def schedule_of(run: Run, state: DenseState, width: int | None = None) -> Schedule:
+    return Schedule(
+        run.progress.rows,
+        run.progress.classes,
+        width or state.iterate.width,
+        run.shards,
+        not run.settings.closed_form,
+        run.settings.link_speed,
+        state.data.alike,
+    )
+
+
+def _reach_trained(run: Run, state: DenseState, name: str, found: Validation) -> None:
     # In a tie the closed form is kept: it holds up far better when new rows differ from these.
-    model = continuable(state, model_of(state, trained=True))
-    losses = state.board.get("losses.whole")
-    reach(state, name, model, outcome, losses is None or outcome.beats(losses))
+    eligible = state.baseline is None or found.beats(state.baseline.whole)
+    reach(run, name, model_of(run, state, trained=True), found, eligible)
 
 
-def _near_closed_form(state: State) -> bool:
+def _near_closed_form(run: Run) -> bool:
     """Whether training has left the class means most of their say."""
-    scores = {milestone.name: milestone.score for milestone in state.progress.milestones}
-    closed, kept = scores.get(CLOSED_FORM), scores.get(state.progress.kept or "")
+    scores = {milestone.name: milestone.score for milestone in run.progress.milestones}
+    closed, kept = scores.get(CLOSED_FORM), scores.get(run.progress.kept or "")
     return bool(closed and kept and kept.log_loss > _NEAR * closed.log_loss)
 
 
-def _pays(state: State, outcome: Outcome) -> bool:
+def _was_worth_it(state: DenseState, found: Validation) -> bool:
     """Whether stages gained enough to matter beside what the projection cost the closed form."""
-    if (whole := state.board.get("losses.whole")) is None:
+    if (baseline := state.baseline) is None:
         return True
-    projected = state.board["losses.projected"]
-    return outcome.beats(projected - max(0, np.mean(projected - whole)) / 8)
+    cost = max(0, np.mean(baseline.projected - baseline.whole))
+    return found.beats(baseline.projected - cost / 8)
 
 
-def _take_round(state: State, everything: bool = False) -> Rounds[bool]:
-    rule: Rule = state.settings.merge or "agreement"
-    task = Task(
-        name_of(take_steps),
-        reads=(*row_reads(state), *weight_reads(state), "bias", "accumulators"),
-        may_return=coarse_shapes("weights", state.board["weights"].shape),
-        arguments={"draws": _draws(state), "everything": everything},
-    )
-    rules: dict[str, Rule] = {"weights": rule, "bias": rule, "accumulators": "sum"}
-    bounds = partial(ceilings, state.board["accumulators"]) if rule == "agreement" else None
-    return take_round(state, task, rules, bounds)
+def _take_round(run: Run, state: DenseState, everything: bool = False) -> Rounds[None]:
+    return take_round(run, state, _draws(run), run.settings.merge or "agreement", True, everything)
 
 
-def _draws(state: State) -> int:
-    return state.progress.classes if state.settings.class_sampling is False else DRAWS
-
-
-def _schedule(state: State, width: int | None = None) -> Schedule:
-    settings = state.settings
-    return Schedule(
-        state.progress.rows,
-        state.progress.classes,
-        width or state.board["weights"].shape[1],
-        state.shards,
-        not settings.closed_form,
-        settings.link_speed,
-        state.notes["alike"],
-    )
+def _draws(run: Run) -> int:
+    return run.progress.classes if run.settings.class_sampling is False else DRAWS

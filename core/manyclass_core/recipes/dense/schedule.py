@@ -50,7 +50,7 @@ class Schedule:
 
     @property
     def bar(self) -> float:
-        """The share of the loss that a stage must gain to pay: less is asked of cheap ones."""
+        """The share of the loss that a stage must gain: less is asked of cheap ones."""
         return float(np.clip(0.01 * (self.flops / 1e11) ** (1 / 3), 0.001, 0.02))
 
     @property
@@ -66,12 +66,12 @@ class Schedule:
         return affordable_rounds(speed, self.flops / self.shards, traffic)
 
     @property
-    def thrifty(self) -> bool:
-        """Whether even one round is so dear that a little accuracy is given for fewer bits."""
+    def low_bandwidth(self) -> bool:
+        """Whether even one round is so expensive that a little accuracy is given for fewer bits."""
         return self.cheap_rounds < 2 / 3
 
     def unpromising(self, explained: float) -> bool:
-        """Whether stages are dear, and their start explains nearly all."""
+        """Whether stages are expensive, and their start explains nearly all."""
         return explained > 0.9 and self.bar > 0.005
 
     def first_course(self, loss: float, explained: float, step_size: float | None) -> Course:
@@ -94,13 +94,13 @@ class Course:
     loss: float  # of the best model of the phase
     stages: int = 0
     halvings: int = 0
-    paid: bool = False  # whether any stage has clearly beaten the closed form
+    worthwhile: bool = False  # whether any stage has clearly beaten the closed form
     over: bool = False
 
-    def after(self, loss: float, paid: bool, schedule: Schedule) -> Course:
+    def after(self, loss: float, worthwhile: bool, schedule: Schedule) -> Course:
         """Large gains keep the step, small ones halve it, and a stage that lost quarters it."""
         gain = (self.loss - loss) / max(loss, 1e-3) if math.isfinite(loss) else -math.inf
-        course = replace(self, stages=self.stages + 1, paid=self.paid or paid)
+        course = replace(self, stages=self.stages + 1, worthwhile=self.worthwhile or worthwhile)
         if gain > 0:
             course = replace(course, loss=loss)
         if self.step_size > 4 * schedule.step_size and gain <= 0:

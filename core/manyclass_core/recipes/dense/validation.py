@@ -1,176 +1,166 @@
-"""Validates and calibrates the dense model that is on the board."""
+"""Validates and calibrates the dense iterate."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from manyclass_core.engine.plan import Rounds, State
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Task, Update
-from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Shapes, Update
+from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.dense import DenseEncoder
-from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.basis import TRUSTED_ROWS
-from manyclass_core.recipes.dense.transfer import PulledWeights, weight_reads
-from manyclass_core.training.calibration import Knob, calibrate
-from manyclass_core.training.label_counts import classes_of, may_calibrate
-from manyclass_core.training.split import split, split_reads
+from manyclass_core.recipes.dense.rows import DenseRows
+from manyclass_core.recipes.dense.state import Linear
+from manyclass_core.recipes.dense.transfer import SentWeights
+from manyclass_core.training.calibration import Parameter, calibrate
+from manyclass_core.training.label_counts import may_calibrate
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import split
 from manyclass_core.training.validation import (
-    RIVALS,
-    WORTH_SCOUTING,
-    Contests,
-    Outcome,
-    contest_shapes,
-    hold_contests,
+    NEGATIVES,
+    WORTH_A_PILOT,
+    SampledLogits,
+    Validation,
+    sample_logits,
+    sample_shapes,
 )
 
-# What a task must read for its worker half to call `encoder_of`.
-ENCODER = ("centre", "basis")
-
-# The width and bias of a narrower model, by which rivals are drawn more cheaply.
+# The width and bias of a narrower model, by which negatives are drawn more cheaply.
 Sketch = tuple[int, Array]
 
 
-def encoder_of(centre: Array, basis: Array, width: int) -> DenseEncoder:
-    """To the leading `width` coordinates."""
-    return DenseEncoder(centre, np.ascontiguousarray(basis[:, :width]))
-
-
-def model_of(state: State, **enrolment: Any) -> Model:
-    board = state.board
-    encoder = encoder_of(board["centre"], board["basis"], board["weights"].shape[1])
-    return Model(
-        classes_of(state),
-        encoder,
-        board["weights"],
-        board["bias"],
-        board["counts"],
-        enrolment=state.notes["enrolment"] | enrolment,
-        columns=tuple(state.notes["columns"]),
-    )
-
-
-def scout(state: State, edges: Sequence[int]) -> Rounds[Outcome | None]:
+def pilot(state: Linear, edges: Sequence[int]) -> Rounds[Validation | None]:
     """Validate on a few rows, if validating on all would take a while. Otherwise None."""
-    if state.board["weights"].size < WORTH_SCOUTING:
+    if state.iterate.weights.size < WORTH_A_PILOT:
         return None
     return (yield from validate(state, edges, every=8))
 
 
-def sketch_of(outcome: Outcome, edges: Sequence[int], biases: Sequence[Array]) -> Sketch | None:
+def sketch_of(found: Validation, edges: Sequence[int], biases: Sequence[Array]) -> Sketch | None:
     """The fewest leading bands that do nearly as well as all. `biases[b]` suits those up to b."""
     for band, bias in enumerate(biases):
-        if outcome.of_bands(band + 1, bias).loss < outcome.loss + min(0.1, outcome.loss / 4):
+        if found.of_bands(band + 1, bias).loss < found.loss + min(0.1, found.loss / 4):
             return edges[band + 1], bias
     return None
 
 
 def validate(
-    state: State, edges: Sequence[int], every: int = 1, sketch: Sketch | None = None
-) -> Rounds[Outcome | None]:
-    leading, bias = sketch or (edges[-1], state.board["bias"])
-    state.board.put("sketch.bias", bias)
-    updates = yield Task(
-        name_of(contest),
-        reads=(*split_reads(state.board), *ENCODER, *weight_reads(state), "sketch.bias"),
-        may_return=contest_shapes(len(edges) - 1),
-        arguments={"edges": list(edges), "every": every, "leading": leading},
-    )
-    contests = Contests.gather(updates)
-    return None if contests is None else Outcome(contests, state.board["bias"])
+    state: Linear, edges: Sequence[int] = (), every: int = 1, sketch: Sketch | None = None
+) -> Rounds[Validation | None]:
+    """`edges` bound the bands of coordinates. By default there is one band."""
+    edges = list(edges or (0, state.iterate.width))
+    leading, bias = sketch or (edges[-1], state.iterate.bias)
+    updates = yield Validate(state.rows, state.sent_weights(), bias, edges, every, leading)
+    sample = SampledLogits.gather(updates, state.rows.split)
+    return None if sample is None else Validation(sample, state.iterate.bias)
 
 
-@worker_half
-def contest(work: Work, edges: list[int], every: int, leading: int) -> Update:
-    arrays = work.arrays
-    weights, bias = PulledWeights(work), arrays["sketch.bias"]
+class Validate(Task, kind="dense.validate"):
+    rows: DenseRows
+    weights: SentWeights
+    bias: Array
+    edges: list[int]
+    every: int
+    leading: int
 
-    def build() -> Array:
-        encoder = DenseEncoder(arrays["centre"], arrays["basis"])
-        return encoder.encode(split(work).valid_features).vectors
+    def may_return(self) -> Shapes:
+        return sample_shapes(len(self.edges) - 1)
 
-    def encode(rows: Array) -> Encoded:
-        vectors = work.derive("valid", (*ENCODER, *split_reads(arrays)), build)
-        return Encoded(vectors[rows, : edges[-1]])
+    def perform(self, work: Work) -> Update:
+        def encode(rows: Array) -> Encoded:
+            return Encoded(_valid_vectors(work, self.rows)[rows, : self.edges[-1]])
 
-    return hold_contests(work, encode, weights, bias, edges, every, leading)
+        valid, model = split(work, self.rows.split).valid, (self.weights, self.bias, self.edges)
+        return sample_logits(work, valid, encode, *model, self.every, self.leading)
 
 
-def trained_knobs(state: State, bands: int) -> list[Knob]:
+@per_shard
+def _valid_vectors(work: Work, rows: DenseRows) -> Array:
+    encoder = DenseEncoder(rows.origin.centre, rows.basis)
+    return encoder.encode(split(work, rows.split).valid_features).vectors
+
+
+def trained_parameters(state: Linear, bands: int) -> list[Parameter]:
     """A temperature, and corrections for rare classes, which overfit their few rows."""
-    every, prior = range(bands), np.log(state.board["train.mass"])
+    every, prior = range(bands), np.log(state.mass)
     if not uneven(state):
-        return [Knob(1, every, offset=state.board["bias"])]
-    temperature = Knob(1, every, offset=state.board["bias"] - prior)
-    rarity = state.board["train.counts"] ** -0.5
-    return [temperature, Knob(0.3, every, rarity), Knob(1, offset=rarity), Knob(0.2, offset=prior)]
+        return [Parameter(1, every, offset=state.iterate.bias)]
+    rarity = state.rows.counts**-0.5
+    return [
+        Parameter(1, every, offset=state.iterate.bias - prior),
+        Parameter(0.3, every, rarity),
+        Parameter(1, offset=rarity),
+        Parameter(0.2, offset=prior),
+    ]
 
 
-def explained_share(state: State, outcome: Outcome) -> float:
+def explained_share(state: Linear, found: Validation) -> float:
     """How much of the loss of guessing by class size the model removes."""
-    mass, contests = state.board["train.mass"], outcome.contests
-    chances = np.maximum(mass[contests.classes[:, 0]], 1e-9) / mass.sum()
-    blind = float(np.average(-np.log(chances), weights=contests.weights))
-    return 1 - outcome.loss / blind if outcome.loss < blind else 0
+    chances = np.maximum(state.mass[found.sample.classes[:, 0]], 1e-9) / state.mass.sum()
+    blind = float(np.average(-np.log(chances), weights=found.sample.weights))
+    return 1 - found.loss / blind if found.loss < blind else 0
 
 
-def uneven(state: State) -> bool:
+def uneven(state: Linear) -> bool:
     """Whether class sizes mean anything. Where they are all alike, a smaller class is only one
     that lost a row to validation, and a fit would learn to favour it."""
-    return bool(np.log(state.board["counts"]).std() > 0.25)
+    return bool(np.log(state.data.counts).std() > 0.25)
 
 
-def usual_rows(state: State) -> float:
+def usual_rows(state: Linear) -> float:
     """The size of the class that the average training row is in."""
-    return float(np.average(counts := state.board["train.counts"], weights=counts))
+    return float(np.average(state.rows.counts, weights=state.rows.counts))
 
 
-def has_few_rows(state: State) -> bool:
+def has_few_rows(state: Linear) -> bool:
     return usual_rows(state) <= 2 * TRUSTED_ROWS
 
 
-def tune(state: State, outcome: Outcome, edges: Sequence[int], knobs: Sequence[Knob]) -> Outcome:
-    """Calibrate the model on the board."""
-    calibration = calibrate(outcome, knobs)
-    weights = np.empty_like(state.board["weights"])
+def tune(
+    state: Linear, found: Validation, edges: Sequence[int], parameters: Sequence[Parameter]
+) -> Validation:
+    """Calibrate the iterate."""
+    calibration, old = calibrate(found, parameters), state.iterate.weights
+    weights = np.empty_like(old)
     for gains, (start, stop) in zip(calibration.gains.T, pairwise(edges), strict=True):
-        band = np.s_[:, start:stop]
-        np.multiply(state.board["weights"][band], gains[:, None], out=weights[band])
-    state.board.put_all({"weights": weights, "bias": calibration.outcome.bias})
-    return calibration.outcome
+        np.multiply(old[:, start:stop], gains[:, None], out=weights[:, start:stop])
+    state.iterate = replace(state.iterate, weights=weights, bias=calibration.validation.bias)
+    return calibration.validation
 
 
-def calibrated(state: State) -> Rounds[Outcome]:
-    """Validate and calibrate the trained model on the board."""
-    edges = [0, state.board["weights"].shape[1]]
+def calibrated(run: Run, state: Linear) -> Rounds[Validation]:
+    """Validate and calibrate a trained iterate."""
     for _ in range(3):
-        first = yield from validate(state, edges)
+        first = yield from validate(state)
         assert first is not None
-        if not may_calibrate(state):
+        if not may_calibrate(run):
             return first
-        if not was_far_off(first, outcome := tune(state, first, edges, trained_knobs(state, 1))):
+        found = tune(state, first, [0, state.iterate.width], trained_parameters(state, 1))
+        if not was_far_off(first, found):
             break
-    return outcome
+    return found
 
 
-def was_far_off(before: Outcome, after: Outcome) -> bool:
-    """Whether rivals drawn before a calibration say too little about the model after it."""
-    return len(before.bias) > RIVALS and before.loss - after.loss >= 0.5
+def was_far_off(before: Validation, after: Validation) -> bool:
+    """Whether negatives drawn before a calibration say too little about the model after it."""
+    return len(before.bias) > NEGATIVES and before.loss - after.loss >= 0.5
 
 
-def even_out(state: State) -> bool:
+def even_out(run: Run, state: Linear) -> bool:
     """Give every class's weights one length and no bias where that is due, and say if it was.
 
     Grown from zero on a few rows, classes of one size differ in length mostly by chance.
     """
-    if state.settings.closed_form or uneven(state) or not has_few_rows(state):
+    if run.settings.closed_form or uneven(state) or not has_few_rows(state):
         return False
-    weights = state.board["weights"]
+    weights = state.iterate.weights
     lengths = np.sqrt(np.einsum("ij,ij->i", weights, weights))[:, None]
     gains = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
-    state.board.put_all({"weights": weights * gains, "bias": np.zeros(len(weights), np.float32)})
+    bias = np.zeros(len(weights), np.float32)
+    state.iterate = replace(state.iterate, weights=weights * gains, bias=bias)
     return True

@@ -12,7 +12,7 @@ from typing import Self
 
 import numpy as np
 
-from manyclass_core.engine.task import Shape
+from manyclass_core.engine.update import Shape
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_size
 from manyclass_core.model.encoders.dense import DenseEncoder

@@ -1,35 +1,36 @@
-"""Stagewise local steps on a network that the workers bring, move by move.
+"""Stagewise local steps on a network that the workers bring. The server never sees its code."""
 
-The server sees named arrays and never the code. The worker halves are `manyclass.torch`'s.
-"""
+from dataclasses import dataclass
+from functools import partial
 
-from dataclasses import asdict
-
-from manyclass_core.engine.merge import Rule, total
-from manyclass_core.engine.plan import Move, Next, State, move
+from manyclass_core.engine.merge import Rule, merge, total
+from manyclass_core.engine.plan import Next, Then, transition
 from manyclass_core.engine.progress import Score
-from manyclass_core.engine.task import Task, values_of
+from manyclass_core.engine.update import values_of
 from manyclass_core.errors import InputError
-from manyclass_core.numerics.arrays import Array, prefixed
+from manyclass_core.numerics.arrays import Array, Arrays
 from manyclass_core.recipes.network.layout import Description, model_of
 from manyclass_core.recipes.network.schedule import stages
-from manyclass_core.training.milestones import record
-from manyclass_core.training.stages import Stage, open_stage, take_round
-
-DESCRIBE = "network.describe"
-OFFER = "network.offer"
-STEPS = "network.steps"
-SCORE = "network.score"
-
-_DESCRIPTION_BYTES = 1 << 22
+from manyclass_core.recipes.network.tasks import Describe, NetworkSteps, Offer, ScoreNetwork
+from manyclass_core.training.milestones import Run, record
+from manyclass_core.training.stages import Stage, Stages
 
 
-@move
-def begin(state: State) -> Next:
+@dataclass(eq=False)
+class NetworkState:
+    description: Description
+    arrays: Arrays
+    planned: list[Stage]
+    stages: Stages
+    anchors: Arrays  # where the proximal term ties parameters to: the start of the stage
+
+
+@transition("network.begin")
+def begin(run: Run, state: None) -> Then:
     """z₀ is the first shard's network, as its script built it."""
-    updates = yield Task(DESCRIBE, may_return={"description": (_DESCRIPTION_BYTES,)})
+    updates = yield Describe()
     shards = [Description.from_array(update["description"].values) for update in updates]
-    first, progress = shards[0], state.progress
+    first, progress = shards[0], run.progress
     for index, other in enumerate(shards):
         if difference := other.difference(first):
             raise InputError(f"shard {index} differs from shard 0 in {difference}")
@@ -38,53 +39,44 @@ def begin(state: State) -> Next:
     progress.width, progress.model_bytes = first.width, 4 * first.values
     if not progress.rows:
         raise InputError("no loader has any rows")
-    state.board.put("description", first.to_array())
-    updates = yield Task(OFFER, reads=("description",), may_return=first.shapes)
-    state.board.put_all(values_of(updates[0]))
+    updates = yield Offer(first)
     batch = max(shards, key=lambda shard: shard.rows).batch
     planned = stages(first.step_size, first.passes, progress.shard_rows, batch)
-    state.notes["stages"] = [asdict(stage) for stage in planned]
-    return _open_stage(state)
+    return _open_stage(run, NetworkState(first, values_of(updates[0]), planned, Stages(), {}))
 
 
-def _open_stage(state: State) -> Move:
-    state.board.put_all(prefixed("anchor", {name: state.board[name] for name in _anchored(state)}))
-    open_stage(state, "projected", Stage(**state.notes["stages"][state.progress.stage]))
-    return train
+def _open_stage(run: Run, state: NetworkState) -> Next:
+    if state.description.proximal:
+        buffers = state.description.buffers
+        state.anchors = {name: own for name, own in state.arrays.items() if name not in buffers}
+    state.stages.open(run, "projected", state.planned[run.progress.stage])
+    return train.on(state)
 
 
-@move
-def train(state: State) -> Next:
-    network = _network(state)
-    rules: dict[str, Rule] = dict.fromkeys(network.shapes, state.settings.merge or "agreement")
+@transition("network.train")
+def train(run: Run, state: NetworkState) -> Then:
+    network, progress = state.description, run.progress
+    task = partial(NetworkSteps, network, state.arrays, state.anchors)
+    updates = yield from state.stages.take_round(run, task)
+    rules: dict[str, Rule] = dict.fromkeys(network.shapes, run.settings.merge or "agreement")
     rules |= {name: "sum" if name == "counts" else "mean" for name in network.buffers}
-    anchors = (f"anchor.{name}" for name in _anchored(state))
-    ended = yield from take_round(state, Task(STEPS, ("description", *rules, *anchors)), rules)
-    state.progress.fraction = min(state.notes["passes"] / network.passes, 1.0)
-    return judge if ended else train
+    state.arrays = {
+        name: merge(state.arrays[name], updates, name, rule, progress.shard_rows)
+        for name, rule in rules.items()
+    }
+    progress.fraction = min(state.stages.done / network.passes, 1.0)
+    return (end_stage if state.stages.ended else train).on(state)
 
 
-@move
-def judge(state: State) -> Next:
-    names = _network(state).shapes
-    updates = yield Task(SCORE, reads=("description", *names), returns={"totals": (3,)})
+@transition("network.end_stage")
+def end_stage(run: Run, state: NetworkState) -> Then:
+    updates = yield ScoreNetwork(state.description, state.arrays)
     shard_scores = [_score(update["totals"].values) for update in updates]
-    arrays = {name: state.board[name] for name in names}
     score = _score(total(updates, "totals"))
-    record(state, "projected stages", score, shard_scores, lambda: model_of(arrays))
-    if state.progress.stage == len(state.notes["stages"]) or not state.has_time_for():
+    record(run, "projected stages", score, shard_scores, lambda: model_of(state.arrays))
+    if run.progress.stage == len(state.planned) or not run.has_time_for():
         return None
-    return _open_stage(state)
-
-
-def _network(state: State) -> Description:
-    return Description.from_array(state.board["description"])
-
-
-def _anchored(state: State) -> list[str]:
-    """The arrays that the proximal term ties to where they stood when the stage opened."""
-    network = _network(state)
-    return [name for name in network.shapes if network.proximal and name not in network.buffers]
+    return _open_stage(run, state)
 
 
 def _score(totals: Array) -> Score | None:

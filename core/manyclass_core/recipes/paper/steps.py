@@ -8,26 +8,35 @@ step does not score catches up later in closed form, and class sampling keeps it
 
 import numpy as np
 
-from manyclass_core.engine.task import Part, Update
-from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Shapes, Update
+from manyclass_core.engine.work import Work
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.jit import kernel
-from manyclass_core.recipes.dense.steps import encoded_rows, logit_gradient, sampled_batches
+from manyclass_core.recipes.dense.rows import DenseRows
+from manyclass_core.training.softmax import logit_gradient
 from manyclass_core.training.split import split
-from manyclass_core.training.stages import loss_part
+from manyclass_core.training.stages import LocalSteps, loss_part
 
 _NO_MOVES = np.empty((0, 0), np.float32)
 
 
-class _Iterate:
+class _Tracked:
     """The weights or the bias during one round, and the sum of their distances from the anchor."""
 
     def __init__(
-        self, work: Work, name: str, steps: int, step_size: float, pull: float, penalty: float
+        self,
+        name: str,
+        start: Array,
+        anchor: Array,
+        steps: int,
+        step_size: float,
+        pull: float,
+        penalty: float,
     ) -> None:
-        self._name, self._start = name, work.arrays[name]
+        self._name, self._start = name, start
         self.values, self._sums = self._start.copy(), np.zeros_like(self._start)
-        anchor, rows = work.arrays[f"anchor.{name}"], (len(self.values), -1)
+        rows = len(self.values), -1
         self._matrices = self.values.reshape(rows), self._sums.reshape(rows), anchor.reshape(rows)
         self._taken = np.zeros(len(self.values), np.int64)
         # Left alone, a class nears `rest` × anchor, and k steps leave `kept[k]` of the way.
@@ -47,54 +56,63 @@ class _Iterate:
         return changes
 
 
-@worker_half
-def take_sgd_steps(
-    work: Work,
-    step_size: float,
-    batch: int,
-    span: list[float],
-    draws: int,
-    penalty: float,
-    pull: float,
-    stage_steps: int | None,
-    independent: bool,
-    biased: bool,
-) -> Update:
-    """Returns float32 changes. Given `stage_steps`, also its steps' part of the stage's mean model.
+class SgdSteps(Task, kind="paper.steps"):
+    """Returns float32 changes."""
 
-    Rows come in shuffled passes, or else in the `independent` draws that the theorems assume.
-    """
-    examples, steps = split(work).train, round(span[1] - span[0])
-    if not (share := work.arrays["shares"][work.shard.index]):
-        return {"loss": loss_part(0, 0)}
-    weights = _Iterate(work, "weights", steps, step_size, pull, penalty)
-    bias = _Iterate(work, "bias", steps, step_size, pull, 0)
-    iterates = [weights, bias] if biased else [weights]
-    # So scaled, the shards' gradients average to that of the loss over all their rows.
-    rate = np.float32(step_size * len(examples) / (share * batch))
-    passes = [step * batch / max(len(examples), 1) for step in span]
-    if independent and len(examples):
-        drawn = work.random().spawn(1)[0].integers(len(examples), size=steps * batch)
-        examples, passes = examples[drawn], [0, 1]
+    rows: DenseRows
+    model: list[Array]  # the weights and the bias
+    anchor: list[Array]
+    shares: Array  # each shard's part of the rows' weight
+    draws: int
+    penalty: float
+    pull: float
+    stage_steps: int | None  # if given, it also returns its steps' part of the stage's mean model
+    independent: bool  # rows come in the draws that the theorems assume, not in shuffled passes
+    biased: bool
+    local: LocalSteps
 
-    loss = mass = 0.0
-    for step, (rows, candidates) in enumerate(
-        sampled_batches(work, examples, passes, batch, draws)
-    ):
-        classes = candidates.classes
-        for iterate in iterates:
-            iterate.advance(classes, step)
-        vectors = encoded_rows(work, weights.values.shape[1], rows.rows)
-        own, slopes = logit_gradient(vectors, rows.weights, candidates, weights.values, bias.values)
-        weights.advance(classes, step + 1, slopes.T @ (-rate * vectors))
-        if biased:
-            bias.advance(classes, step + 1, slopes.T @ np.full((len(rows), 1), -rate))
-        loss, mass = loss + own, mass + float(rows.weights.sum())
+    def returns(self) -> Shapes:
+        return {"loss": (2,)}
 
-    update = {"loss": loss_part(loss, mass)}
-    for iterate in iterates:
-        update |= iterate.changes(steps, stage_steps)
-    return update
+    def may_return(self) -> Shapes:
+        shapes = {"weights": self.model[0].shape, "bias": self.model[1].shape}
+        return shapes | {f"average.{name}": shape for name, shape in shapes.items()}
+
+    def perform(self, work: Work) -> Update:
+        rows, local, examples = self.rows, self.local, split(work, self.rows.split).train
+        steps, batch = round(local.stop - local.start), local.batch
+        if not (share := self.shares[work.shard.index]):
+            return {"loss": loss_part(0, 0)}
+        pace = steps, local.step_size, self.pull
+        weights = _Tracked("weights", self.model[0], self.anchor[0], *pace, self.penalty)
+        bias = _Tracked("bias", self.model[1], self.anchor[1], *pace, 0)
+        tracked = [weights, bias] if self.biased else [weights]
+        # So scaled, the shards' gradients average to that of the loss over all their rows.
+        rate = np.float32(local.step_size * len(examples) / (share * batch))
+        start, stop = (step * batch / max(len(examples), 1) for step in local.span)
+        if self.independent and len(examples):
+            drawn = work.random().spawn(1)[0].integers(len(examples), size=steps * batch)
+            examples, start, stop = examples[drawn], 0, 1
+
+        loss = mass = 0.0
+        sampled = rows.batches(work, examples, (start, stop), batch, self.draws)
+        for step, (chosen, candidates) in enumerate(sampled):
+            classes = candidates.classes
+            for part in tracked:
+                part.advance(classes, step)
+            vectors = rows.encoded(work, weights.values.shape[1], chosen.rows)
+            own, slopes = logit_gradient(
+                vectors, chosen.weights, candidates, weights.values, bias.values
+            )
+            weights.advance(classes, step + 1, slopes.T @ (-rate * vectors))
+            if self.biased:
+                bias.advance(classes, step + 1, slopes.T @ np.full((len(chosen), 1), -rate))
+            loss, mass = loss + own, mass + float(chosen.weights.sum())
+
+        update = {"loss": loss_part(loss, mass)}
+        for part in tracked:
+            update |= part.changes(steps, self.stage_steps)
+        return update
 
 
 @kernel

@@ -1,116 +1,96 @@
-"""The model that is on the board, and validating and calibrating it."""
+"""Validates and calibrates the sparse iterate."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from manyclass_core.engine.plan import Rounds, State
-from manyclass_core.engine.registry import name_of
-from manyclass_core.engine.task import Task, Update
-from manyclass_core.engine.work import Work, worker_half
+from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Shapes, Update
+from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.encoders.sparse_term import SparseTerm
-from manyclass_core.model.encoders.vocabulary import Matrix, tallies
-from manyclass_core.model.model import Model
-from manyclass_core.numerics.arrays import Array, prefixed
+from manyclass_core.model.encoders.vocabulary import tallies
+from manyclass_core.numerics.arrays import Array, Matrix
 from manyclass_core.numerics.embedding import embed
-from manyclass_core.recipes.sparse.survey import row_reads
-from manyclass_core.training.calibration import Knob, calibrate
-from manyclass_core.training.label_counts import classes_of, may_calibrate
-from manyclass_core.training.split import split, split_reads
+from manyclass_core.recipes.sparse.closed_form import bias_of
+from manyclass_core.recipes.sparse.rows import SparseRows
+from manyclass_core.recipes.sparse.state import Iterate, Means, SparseState
+from manyclass_core.training.calibration import Parameter, calibrate
+from manyclass_core.training.label_counts import may_calibrate
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import split
 from manyclass_core.training.validation import (
-    RIVALS,
-    Contests,
-    Outcome,
-    contest_shapes,
-    hold_contests,
+    NEGATIVES,
+    SampledLogits,
+    Validation,
+    sample_logits,
+    sample_shapes,
 )
-from manyclass_core.updating.sparse import bias_of
 
-# By what factor calibration may change the true classes' logits before the contests are held again.
+# By what factor calibration may change the true classes' logits before negatives are drawn again.
 _MOST_GAIN = 1.5
-_OF_BANDS = ("scale", "term.weight", "term.evidence_weight")
+_BANDS = 3  # the encoder's logits, and the sparse term's match and evidence
 
 
-def term_names(arrays: Mapping[str, Array]) -> list[str]:
-    return [name for name in arrays if name.startswith("term.")]
-
-
-def put_term(state: State, term: SparseTerm | None) -> None:
-    if term is None:
-        state.board.drop(*term_names(state.board))
-    else:
-        state.board.put_all(prefixed("term", term.to_arrays()))
-
-
-def model_of(state: State) -> Model:
-    board, prior = state.board, float(state.board["prior"][0])
-    counts = board["counts"].copy()
-    counts[board["old.classes"]] += board["old.counts"]
-    return Model(
-        classes_of(state),
-        SparseEncoder.from_arrays(board).compact(),
-        board["directions"].astype(np.float32),
-        bias_of(board["mass"], prior),
-        counts,
-        enrolment={"prior": prior},
-        familiarity=None if state.init is None else state.init.familiarity,
-        reject=None if state.init is None else state.init.reject,
-        columns=tuple(state.notes["columns"]),
-    )
-
-
-def validate(state: State, every: int = 1) -> Rounds[Outcome | None]:
-    """Score the model, after fitting its scale, its prior and the weight of its sparse term."""
-    board = state.board
-    terms = term_names(board)
-    task = Task(
-        name_of(contest),
-        reads=(*row_reads(state), *terms, "table", "scale", "directions", "mass", "prior"),
-        may_return=contest_shapes(len(_OF_BANDS)),
-        arguments={"every": every},
-    )
+def validate(run: Run, state: SparseState, every: int = 1) -> Rounds[Validation | None]:
+    """Score the iterate, after fitting its scale, its prior and the weights of its sparse term."""
     for _ in range(3):
-        if (contests := Contests.gather((yield task))) is None:
+        own = state.iterate
+        bias = bias_of(own.means.mass, np.float64(own.prior))
+        updates = yield Validate(state.rows, own.table, own.means, own.scale, bias, own.term, every)
+        if (sample := SampledLogits.gather(updates, state.rows.split)) is None:
             return None
-        outcome = Outcome(contests, bias_of(board["mass"], board["prior"][0]))
-        if not may_calibrate(state):
-            return outcome
-        fitted = calibrate(outcome, _knobs(board))
-        board.put("prior", board["prior"] + fitted.turns[0])
-        for name, gain in zip(_OF_BANDS, fitted.gains[0], strict=False):
-            board.put(name, board[name] * gain)
-        # Rivals are drawn for one softmax, and misjudge one that is much softer or sharper.
-        bands = np.abs(contests.dots[:, 0].mean(axis=0))
+        if not may_calibrate(run):
+            return Validation(sample, bias)
+        fitted = calibrate(Validation(sample, bias), _parameters(own))
+        scale, *gains = fitted.gains[0].tolist()
+        term, prior = own.term and own.term.scaled(*gains), own.prior + float(fitted.values[0])
+        state.iterate = replace(own, scale=own.scale * scale, prior=prior, term=term)
+        # Negatives are drawn for one softmax, and misjudge one that is much softer or sharper.
+        bands = np.abs(sample.dots[:, 0].mean(axis=0))
         before, after = bands.sum(), bands @ fitted.gains[0]
-        if state.progress.classes <= RIVALS or before / _MOST_GAIN <= after <= before * _MOST_GAIN:
+        if len(bias) <= NEGATIVES or before / _MOST_GAIN <= after <= before * _MOST_GAIN:
             break
     # The gain went into the encoder's scale, so encoded rows are that much longer now.
-    turned, bias = fitted.outcome.contests, fitted.outcome.bias
-    return Outcome(replace(turned, lengths=turned.lengths * fitted.gains[0, 0]), bias)
+    sample, bias = fitted.validation.sample, fitted.validation.bias
+    return Validation(replace(sample, lengths=sample.lengths * fitted.gains[0, 0]), bias)
 
 
-def _knobs(board: Mapping[str, Array]) -> list[Knob]:
-    knobs = [Knob(0.3, offset=bias_of(board["mass"], 1)), Knob(0.7, [0])]
-    if (weight := board.get("term.evidence_weight")) is None:
-        return knobs
+def _parameters(iterate: Iterate) -> list[Parameter]:
+    parameters = [Parameter(0.3, offset=bias_of(iterate.means.mass, 1)), Parameter(0.7, [0])]
+    if iterate.term is None:
+        return parameters
     # Among many classes, the match tends to overrate what the evidence counts too.
-    return [*knobs, Knob(0.4, [1]), Knob(3 / max(abs(weight[0]), 1e-3), [2], signed=True)]
+    spread = 3 / max(abs(iterate.term.evidence_weight), 1e-3)
+    return [*parameters, Parameter(0.4, [1]), Parameter(spread, [2], signed=True)]
 
 
-@worker_half
-def contest(work: Work, every: int) -> Update:
-    arrays = work.arrays
-    encoder, weights = SparseEncoder.from_arrays(arrays), arrays["directions"].astype(np.float32)
-    bias = bias_of(arrays["mass"], arrays["prior"][0])
+class Validate(Task, kind="sparse.validate"):
+    rows: SparseRows
+    table: Array
+    means: Means
+    scale: float
+    bias: Array
+    term: SparseTerm | None
+    every: int
 
-    def build() -> Matrix:
-        return encoder.vocabulary.rows_of(tallies(split(work).valid_features, encoder.featuriser))
+    def may_return(self) -> Shapes:
+        return sample_shapes(_BANDS)
 
-    def encode(rows: Array) -> Encoded:
-        matrix = work.derive("valid", ("vocabulary.keys", *split_reads(arrays)), build)[rows]
-        return encoder.encoded(matrix, embed(matrix, encoder.table))
+    def perform(self, work: Work) -> Update:
+        rows, weights = self.rows, self.means.directions.astype(np.float32)
+        encoder = SparseEncoder(rows.featuriser, rows.vocabulary, self.table, self.scale, self.term)
 
-    return hold_contests(work, encode, weights, bias, [0, weights.shape[1]], every)
+        def encode(chosen: Array) -> Encoded:
+            matrix = _valid_matrix(work, rows)[chosen]
+            return encoder.encoded(matrix, embed(matrix, self.table))
+
+        valid, edges = split(work, rows.split).valid, [0, weights.shape[1]]
+        return sample_logits(work, valid, encode, weights, self.bias, edges, self.every)
+
+
+@per_shard
+def _valid_matrix(work: Work, rows: SparseRows) -> Matrix:
+    return rows.vocabulary.rows_of(tallies(split(work, rows.split).valid_features, rows.featuriser))

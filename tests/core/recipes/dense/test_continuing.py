@@ -26,7 +26,7 @@ def grown(request):
     """Rows, test rows, a model of the old classes and one of all. Only streaks need training."""
     train, test = request.param(10_000, 100, 20), request.param(10_000, 100, 20, seed=1)
     first = fit(*only(*train, OLD)).best
-    assert first.enrolment["trained"] == (request.param is streaks)
+    assert first.enrolment.trained == (request.param is streaks)
     return train, test, first, fit(*train).best
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from manyclass_core.engine.task import Part
+from manyclass_core.engine.update import Part
 from manyclass_core.recipes.dense.overlap import ceilings
 
 

@@ -1,17 +1,13 @@
-import copy
-import json
-
 import numpy as np
 import pytest
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.store import Board
 from manyclass_core.engine.work import Shard
-from manyclass_core.recipes.dense import closed_form, plan, steps, transfer
+from manyclass_core.recipes.dense import closed_form, plan, transfer
 from manyclass_core.settings import Settings
-from tests.core.fitting import blobs, fit, log_loss, streaks, top1
+from tests.core.fitting import blobs, fit, log_loss, restored, streaks, top1
 
 TRAIN, TEST = streaks(12_000, 120, 24), streaks(6_000, 120, 24, seed=1)
 
@@ -82,8 +78,8 @@ def test_small_sites_with_classes_of_their_own_are_served_as_on_one_shard():
 
 def test_eight_sites_that_each_pull_towards_their_own_classes_do_not_add_up_the_pull():
     (X, y), test = (streaks(rows, 16, 12, seed) for rows, seed in ((16_000, 0), (8_000, 1)))
-    rows, sites = as_rows(X, y), y % 8
-    shards = [Shard(site, rows[np.flatnonzero(sites == site)]) for site in range(8)]
+    data, sites = as_rows(X, y), y % 8
+    shards = [Shard(site, data[np.flatnonzero(sites == site)]) for site in range(8)]
     apart, together = run_in_process(State(Settings(), 8), shards).best, fit(X, y).best
     assert log_loss(apart, *test) < 1.35 * log_loss(together, *test)
 
@@ -175,24 +171,21 @@ def test_a_time_limit_ends_with_the_best_model_so_far():
 
 
 def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
-    rows, checkpoints = as_rows(*streaks(1500, 30, 12)), []
+    data, checkpoints = as_rows(*streaks(1500, 30, 12)), []
 
     def keep(state):
-        saved = copy.copy(state)
-        saved.board, saved.progress = Board(state.board), copy.deepcopy(state.progress)
-        saved.notes = json.loads(json.dumps(state.notes))
-        checkpoints.append(saved)
+        checkpoints.append(restored(state))
 
-    whole = run_in_process(State(Settings(projected_width=6), 2), deal(rows, 2), keep)
+    whole = run_in_process(State(Settings(projected_width=6), 2), deal(data, 2), keep)
     assert "recovery" in losses(whole)
     for checkpoint in checkpoints:
-        resumed = run_in_process(checkpoint, deal(rows, 2))
+        resumed = run_in_process(checkpoint, deal(data, 2))
         assert np.array_equal(resumed.best.weights, whole.best.weights)
 
 
 @pytest.fixture(scope="module")
 def identities():
-    """Four rows a class, and enough weights that they travel rounded."""
+    """Four rows a class, and enough weights that they travel quantised."""
     return blobs(72_000, 18_000, 128, noise=1.5), blobs(1_000, 18_000, 128, noise=1.5, seed=1)
 
 
@@ -209,20 +202,21 @@ def test_from_zero_stages_and_recovery_come_close_to_the_class_means_of_few_rows
     assert losses(state)["recovery"] < losses(state)["projected stages"] / 2
 
 
-def test_streamed_rows_and_rounded_weights_cost_no_accuracy(plain, monkeypatch):
-    monkeypatch.setattr(steps, "CACHED_VALUES", 0)
+def test_streamed_rows_and_quantised_weights_cost_no_accuracy(plain, monkeypatch):
+    monkeypatch.setattr("manyclass_core.recipes.dense.rows.CACHED_VALUES", 0)
     monkeypatch.setattr(transfer, "_FEWEST_VALUES", 0)
     order = np.argsort(TRAIN[1])
     state = fit(TRAIN[0][order], TRAIN[1][order])
-    assert "rounded.projected" in state.board
+    assert state.store.arrays["weights.bands.0.0"].dtype.kind == "i"
     assert log_loss(state.best, *TEST) == pytest.approx(log_loss(plain.best, *TEST), abs=0.02)
 
 
 def test_a_slow_link_gets_weights_in_four_bits_and_loses_little(monkeypatch):
     monkeypatch.setattr(transfer, "_FEWEST_VALUES", 0)
-    monkeypatch.setattr(transfer, "_THRIFTY_LOGIT_NOISE", np.inf)
+    monkeypatch.setattr(transfer, "_LOW_BANDWIDTH_LOGIT_NOISE", np.inf)
     usual, slow = (fit(*TRAIN, projected_width=12, link_speed=own) for own in (None, 0.01))
-    assert usual.board["rounded.projected"].nbytes == 2 * slow.board["rounded.projected"].nbytes
+    sent = [run.store.arrays["weights.bands.0.0"].nbytes for run in (usual, slow)]
+    assert sent[0] == 2 * sent[1]
     assert "recovery" in losses(slow)
     assert top1(slow.best, *TEST) > top1(usual.best, *TEST) - 0.02
 

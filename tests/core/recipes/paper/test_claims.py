@@ -27,7 +27,7 @@ WIDTHS = [32, 64, 128, 256, 512]
 
 def test_proposition_1_the_optimums_dual_gives_back_the_optimum_that_scikit_learn_finds():
     problem = theorems.clusters(rows=120, width=6, classes=4, penalty=0.1)
-    solver = LogisticRegression(C=1 / (120 * 0.1), fit_intercept=False, tol=1e-10)
+    solver = LogisticRegression(alpha=120 * 0.1, fit_intercept=False, tol=1e-10)
     optimum = solver.fit(problem.features.astype(float), problem.labels).coef_
     schedule = {"step_size": 1.5, "stages": 12, "decay": 0, "stage_steps": 100}
     *_, solved, recovered = problem.run(batch=120, keep="recovered", **schedule)
@@ -41,7 +41,7 @@ def test_proposition_1_holds_with_scaling_a_bias_row_weights_and_unequal_shards(
     X, weights = 50 * X + 1000, np.linspace(0.2, 2, len(y))
     mean = np.average(X, axis=0, weights=weights)
     unit = (X - mean) / np.sqrt(np.average((X - mean) ** 2, axis=0, weights=weights))
-    solver = LogisticRegression(C=1 / (weights.sum() * 0.2), tol=1e-10).fit(unit, y, weights)
+    solver = LogisticRegression(alpha=weights.sum() * 0.2, tol=1e-10).fit(unit, y, weights)
     # Shards of 41, 41 and 40 rows, so a batch of 1,640 is a whole number of passes on each.
     schedule = {"batch": 1640, "step_size": 0.3, "stages": 4, "decay": 0, "stage_steps": 30}
     settings = {"penalty": 0.2, "fixed_local_steps": 1, "proximal": False, "keep": "recovered"}
@@ -108,7 +108,7 @@ def test_with_i_of_1_workers_over_grpc_reproduce_minibatch_sgd_in_one_process(ri
     # The run's own shuffles and projection; everything else is worked out here.
     def rows_of(shard):
         own = np.arange(len(y))[shard::shards]
-        work = Work(Shard(shard, None), {}, {}, seed=0, round=0)
+        work = Work(Shard(shard, None), {}, seed=0, round=0)
         return (chosen.rows for chosen in batches(work, Examples(own, own, own), [0, 8], batch))
 
     minibatches = map(np.concatenate, zip(*map(rows_of, range(shards)), strict=True))

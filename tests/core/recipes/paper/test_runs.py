@@ -1,7 +1,5 @@
 """The paper method as a user meets it, and the settings that lead from it to the default."""
 
-import json
-
 import numpy as np
 import pytest
 from scipy.special import softmax
@@ -9,13 +7,13 @@ from scipy.special import softmax
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.work import perform
+from manyclass_core.engine.task import perform
 from manyclass_core.errors import InputError
-from manyclass_core.recipes.dense.steps import encoded_rows, logit_gradient, sampled_batches
 from manyclass_core.recipes.paper.plan import PROJECTED, RECOVERED
 from manyclass_core.settings import Settings
+from manyclass_core.training.softmax import logit_gradient
 from manyclass_core.training.split import split
-from tests.core.fitting import blobs, fit, log_loss, top1
+from tests.core.fitting import blobs, fit, log_loss, restored, top1
 
 X, Y = blobs(900, 12, 40, noise=1.5)
 TEST = blobs(600, 12, 40, noise=1.5, seed=1)
@@ -107,26 +105,32 @@ def test_a_stage_cut_short_by_the_time_limit_is_the_mean_of_the_steps_taken():
 def test_classes_that_a_sampled_step_skips_move_as_if_at_every_step():
     checked = []
 
-    def stepwise(work, step_size, batch, span, draws, penalty, pull, stage_steps, **_):
-        examples, arrays = split(work).train, work.arrays
-        weights, bias, mean = arrays["weights"].copy(), arrays["bias"].copy(), 0
-        passes = [step * batch / len(examples) for step in span]
-        for rows, candidates in sampled_batches(work, examples, passes, batch, draws):
+    def stepwise(task, work):
+        examples, local, penalty, pull = (
+            split(work, task.rows.split).train,
+            task.local,
+            task.penalty,
+            task.pull,
+        )
+        weights, bias, mean = task.model[0].copy(), task.model[1].copy(), 0
+        step_size, batch = local.step_size, local.batch
+        passes = [step * batch / len(examples) for step in local.span]
+        for rows, candidates in task.rows.batches(work, examples, passes, batch, task.draws):
             assert len(candidates.classes) < len(weights) / 2
-            vectors = encoded_rows(work, 8, rows.rows)
+            vectors = task.rows.encoded(work, 8, rows.rows)
             _, slopes = logit_gradient(vectors, rows.weights, candidates, weights, bias)
-            weights -= step_size * (penalty * weights + pull * (weights - arrays["anchor.weights"]))
+            weights -= step_size * (penalty * weights + pull * (weights - task.anchor[0]))
             weights[candidates.classes] -= step_size * slopes.T @ vectors / batch
-            bias -= step_size * pull * (bias - arrays["anchor.bias"])
+            bias -= step_size * pull * (bias - task.anchor[1])
             bias[candidates.classes] -= step_size * slopes.mean(axis=0)
-            mean += (weights - arrays["anchor.weights"]) / stage_steps
-        changes = {"weights": weights - arrays["weights"], "bias": bias - arrays["bias"]}
+            mean += (weights - task.anchor[0]) / task.stage_steps
+        changes = {"weights": weights - task.model[0], "bias": bias - task.model[1]}
         return changes | {"average.weights": mean}
 
     def compare(task, work):
         update = perform(task, work)
-        if "pull" in task.arguments:
-            for name, expected in stepwise(work, **task.arguments).items():
+        if task.kind == "paper.steps":
+            for name, expected in stepwise(task, work).items():
                 np.testing.assert_allclose(update[name].values, expected, atol=1e-5)
             checked.append(task)
         return update
@@ -138,17 +142,29 @@ def test_classes_that_a_sampled_step_skips_move_as_if_at_every_step():
     assert len(checked) >= 6
 
 
-def test_a_run_resumed_between_any_two_moves_reaches_the_same_model():
-    def through_json(state):
-        state.notes = json.loads(json.dumps(state.notes))
-        state.board = type(state.board)(state.board)
-        for shard in shards:
-            shard.derived.clear()
+def test_a_run_resumed_between_any_two_transitions_reaches_the_same_model():
+    settings, checkpoints = {"projected_width": 20, "keep": "recovered", "stages": 3}, []
+    run = State(Settings("paper", **settings), 2)
+    run_in_process(run, deal(as_rows(X, Y), 2), lambda run: checkpoints.append(restored(run)))
+    for checkpoint in checkpoints:
+        resumed = run_in_process(checkpoint, deal(as_rows(X, Y), 2))
+        assert np.array_equal(resumed.best.weights, run.best.weights)
 
-    shards = deal(as_rows(X, Y), 2)
-    settings = {"projected_width": 20, "keep": "recovered", "stages": 3}
-    resumed = run_in_process(State(Settings("paper", **settings), 2), shards, through_json)
-    assert np.array_equal(resumed.best.weights, paper(**settings).best.weights)
+
+def test_a_run_that_gets_worse_keeps_its_best_model_until_its_last_stage():
+    seen = []
+
+    def watch(run):
+        if run.best is not None:
+            seen.append((run.progress.valid_loss, run.progress.milestones[0].score.log_loss))
+
+    settings = Settings("paper", step_size=20.0, penalty=1e-6, decay=0, keep="projected")
+    noisy = np.where(np.arange(len(Y)) % 3, Y, Y[::-1])
+    run_in_process(State(settings, 1), deal(as_rows(X, noisy), 1), watch)
+    tried, kept = np.array(seen).T
+    assert (tried[:-1] > kept[:-1]).any()
+    assert kept[:-1].tolist() == np.minimum.accumulate(tried[:-1]).tolist()
+    assert kept[-1] == tried[-1]
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,3 @@
-import copy
-import json
-
 import numpy as np
 import pytest
 from scipy import sparse
@@ -11,10 +8,9 @@ from manyclass_core.data.objects import as_rows
 from manyclass_core.data.read import read_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.store import Board
 from manyclass_core.engine.work import Shard
 from manyclass_core.settings import Settings
-from tests.core.fitting import blobs, fit, top1
+from tests.core.fitting import blobs, fit, restored, top1
 from tests.core.recipes.sparse.corpus import baskets, names, topics
 
 TRAIN, TEST = topics(3000, 60), topics(3000, 60, seed=1)
@@ -178,10 +174,7 @@ def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
     rows, checkpoints = as_rows(*topics(400, 50)), []
 
     def keep(state):
-        saved = copy.copy(state)
-        saved.board, saved.progress = Board(state.board), copy.deepcopy(state.progress)
-        saved.notes = json.loads(json.dumps(state.notes))
-        checkpoints.append(saved)
+        checkpoints.append(restored(state))
 
     whole = run_in_process(State(Settings(), 2), deal(rows, 2), keep).best.to_arrays()
     for checkpoint in checkpoints[:3] + checkpoints[-3:]:

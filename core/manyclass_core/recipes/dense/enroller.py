@@ -5,15 +5,13 @@ of step with those, and is stretched and shifted as training did to the model's 
 """
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
+from manyclass_core.model.enrolment import DenseEnrolment, Discriminant
+from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.recipes.dense.discriminant import Discriminant
-
-if TYPE_CHECKING:
-    from manyclass_core.model.model import Model
 
 # A coordinate's stretch leans towards that of all, as if by so many prototypes.
 _POOLED = 16
@@ -28,7 +26,7 @@ class Enroller:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        rule = Discriminant.from_json(model.enrolment)
+        rule = DenseEnrolment.of(model.enrolment).rule
         if (marks := model.prototypes) is None:
             return cls(rule)
         counts = np.maximum(model.counts[marks.classes], 1)
@@ -51,7 +49,8 @@ class Enroller:
 
 def mass_of(model: Model, counts: Array) -> Array:
     """How many rows' weight the model gives to classes of so many rows."""
-    return np.full(len(counts), model.counts.mean()) if model.enrolment.get("balanced") else counts
+    balanced = DenseEnrolment.of(model.enrolment).balanced
+    return np.full(len(counts), model.counts.mean()) if balanced else counts
 
 
 def _slopes(centred: Array, outcomes: Array) -> Array:

@@ -1,0 +1,28 @@
+"""What a shard sends back from a round."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from manyclass_core.numerics.arrays import Array
+
+Shape = tuple[int, ...]
+Shapes = dict[str, Shape]
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """An array, or only those of its rows that `rows` lists (int32, strictly increasing)."""
+
+    values: Array
+    rows: Array | None = None
+
+
+Update = Mapping[str, Part]
+
+
+def values_of(update: Update) -> dict[str, Array]:
+    return {name: part.values for name, part in update.items()}
+
+
+def whole(arrays: Mapping[str, Array]) -> dict[str, Part]:
+    return {name: Part(array) for name, array in arrays.items()}

@@ -1,0 +1,31 @@
+"""What a model consists of: an encoder, then one weight row and one bias a class."""
+
+from dataclasses import dataclass, field
+
+from manyclass_core.data.options import Kind
+from manyclass_core.model.encoders.base import Encoder
+from manyclass_core.model.enrolment import Enrolment
+from manyclass_core.model.familiarity import Familiarity
+from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.numerics.arrays import Array, Arrays
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Classifier:
+    """logits = encoder.encode(x).vectors @ weights.T + bias, plus the encoder's sparse term."""
+
+    classes: Array
+    encoder: Encoder
+    weights: Array  # classes × encoded width, float32
+    bias: Array
+    counts: Array  # training rows of each class, float32
+    enrolment: Enrolment | None = None  # what adding a class later needs from the recipe
+    familiarity: Familiarity | None = None  # None where there were no validation rows
+    reject: float | None = None  # rows whose familiarity is below this are "none of these"
+    columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
+    prototypes: Prototypes | None = None  # of a dense model that has left the closed form
+    network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
+
+    @property
+    def kind(self) -> Kind:
+        return self.encoder.kind

@@ -1,0 +1,54 @@
+"""All that the sparse recipe carries from one transition to the next."""
+
+from dataclasses import dataclass
+
+from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.recipes.sparse.rows import SparseRows
+from manyclass_core.training.label_counts import Dataset
+from manyclass_core.training.stages import Stages
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """Each class's sum of embedded rows, and their weight."""
+
+    directions: Array  # bfloat16, of length 1
+    lengths: Array
+    mass: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Iterate:
+    """All that a validation's verdict is about."""
+
+    table: Array
+    accumulators: Array  # Adagrad's, one a feature
+    means: Means
+    scale: float
+    prior: float
+    term: SparseTerm | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Inherited:
+    """The classes of the model that is continued, which count as rows seen already."""
+
+    classes: Array  # their positions in this run
+    directions: Array
+    counts: Array
+    term: SparseTerm | None = None
+
+
+@dataclass(eq=False)
+class SparseState:
+    data: Dataset
+    rows: SparseRows
+    inherited: Inherited
+    iterate: Iterate
+    stages: Stages
+    best: Iterate | None = None
+    least_loss: float | None = None
+    valid_rows: int = 0
+    ending_seconds: float = 0.0
+    trained: bool = False
