@@ -14,10 +14,10 @@ from pathlib import Path
 
 import httpx
 import numpy as np
-from safetensors.numpy import save_file
 
 from manyclass import Client, LocalCluster
 from manyclass_core.data.synthetic import demo_rows
+from manyclass_core.io.tensor_file import save_tensors
 from manyclass_server.coordinator import Timing
 from manyclass_server.web.link import sign_in_link
 from tests.rig.relay import Relay
@@ -108,7 +108,7 @@ def on_history(runs: int, rounds: int, megabytes: int) -> Iterator[tuple[str, st
             record_long_run(rig.store, 1, WORKERS, id=f"earlier-{number}")
         run = record_long_run(rig.store, rounds, WORKERS, has_model=True)
         weights = np.zeros(megabytes * 10**6, np.uint8)
-        save_file({"weights": weights}, rig.store.folder(run) / "model.safetensors")
+        save_tensors(rig.store.folder(run) / "model.safetensors", {"weights": weights})
         for _ in range(rounds):
             rig.store.add_event(run, "worker worker-0 joined", fault=False)
         with connect(rig.url, TOKEN) as http:
@@ -118,7 +118,7 @@ def on_history(runs: int, rounds: int, megabytes: int) -> Iterator[tuple[str, st
         began, report = time.perf_counter(), Path(folder, "report.html")
         rig.client().run(run).report(report)
         spent, size = time.perf_counter() - began, report.stat().st_size / 1e6
-        yield "Writing the report", f"{spent:.2f} s, {size:.0f} MB"
+        yield "Writing the report", f"{spent:.2f} s, {size:.2g} MB"
         for name, url in ("live page", sign_in_link(rig.url, TOKEN)), ("report", report.as_uri()):
             page = browser.new_page()  # with an empty cache
             began = time.perf_counter()
