@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manyclass_core.errors import InputError, ServerError
+from manyclass_core.io.replacing import sync_folder
 
 
 @dataclass(frozen=True)
@@ -73,4 +74,5 @@ def token_in(path: Path) -> str:
             print(secrets.token_hex(24), file=draft, flush=True)
             os.fsync(draft.fileno())
             path.hardlink_to(draft.name)
+        sync_folder(path.parent)
     return path.read_text().strip()

@@ -22,6 +22,11 @@ class Timing:
     silence: float = 30.0  # without a heartbeat, after which a worker is dismissed
     stall: float = 120.0  # without progress, after which its leases are revoked
 
+    @property
+    def rejoining(self) -> float:
+        """How long a worker that is up may take to come back."""
+        return 3 * self.heartbeat
+
 
 @dataclass
 class Member:
@@ -63,12 +68,20 @@ class Coordinator:
         """Why the open round can go no further, if it cannot."""
         if self.leases or not self.pending:
             return None
+        seat = self.seats[min(self.pending)]
+        return self.obstacle(seat.name, seat.needs)
+
+    def obstacle(self, shard: str, needs: frozenset[str]) -> str | None:
+        """Why no worker could take such a shard now, if none could."""
         if not self.members:
             return "waiting for a worker to join"
-        seat = self.seats[min(self.pending)]
-        if readers := [name for name, member in self.members.items() if seat.needs <= member.reads]:
-            return f"waiting for worker {readers[0]}, which is stuck, or another to take its place"
-        return f"waiting for a worker that can read {seat.name}"
+        reason = f"waiting for a worker that can read {shard}"
+        for name, member in self.members.items():
+            if needs <= member.reads:
+                if not member.stuck:
+                    return None
+                reason = f"waiting for worker {name}, which is stuck, or another to take its place"
+        return reason
 
     def _apply(self, event: m.Event, now: float) -> Actions:
         match event:
@@ -87,8 +100,8 @@ class Coordinator:
             case m.RunBegan(shards):
                 self.seats = [Seat(name, needs) for name, needs in shards]
                 self._stall = self._timing.stall
-            case m.RoundOpened():
-                self.pending = set(range(len(self.seats)))
+            case m.RoundOpened(done):
+                self.pending = set(range(len(self.seats))) - done
                 for seat in self.seats:
                     seat.failures = seat.losses = 0
             case m.KeptWaiting(number) if number in self.leases:

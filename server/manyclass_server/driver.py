@@ -9,9 +9,9 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
-from itertools import count
+from itertools import count, starmap
 from queue import SimpleQueue
 
 from manyclass_core.engine.plan import State
@@ -24,7 +24,7 @@ from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server import messages as m
 from manyclass_server.config import MAX_TRANSFERS, MAX_WORKERS
 from manyclass_server.coordinator import Coordinator, Timing
-from manyclass_server.job import Job, needs_of
+from manyclass_server.job import Job
 from manyclass_server.store import Store
 
 log = logging.getLogger(__name__)
@@ -63,17 +63,37 @@ class Driver:
         self._changed = threading.Condition()
         self._incarnation = secrets.token_hex(8)
         self._sessions: dict[str, Session] = {}
-        self._round: Round | None = None
-        self._job: Job | None = None
+        self._rounds: dict[Job, Round | None] = {}  # of every run that has not ended
+        self._job: Job | None = None  # whose turn it is
 
-    # For the plan's thread
+    @property
+    def _round(self) -> Round | None:
+        return self._rounds.get(self._job) if self._job else None
 
-    def begin(self, job: Job) -> None:
+    # For the scheduler
+
+    def expect(self, job: Job) -> None:
         with self._changed:
+            self._rounds[job] = None
+            self._introduce([job], self._sessions.values())
+
+    def obstacle(self, job: Job) -> str | None:
+        """Why the workers could not do one of this run's rounds now, if they could not."""
+        with self._changed:
+            return next(filter(None, starmap(self._coordinator.obstacle, job.needs)), None)
+
+    def give_turn(self, job: Job) -> None:
+        """The run that had it keeps its open round, with what has been delivered."""
+        with self._changed:
+            self._job = None
+            self._tell(m.RunEnded())
             self._job = job
-            self._tell(m.RunBegan(tuple((s.name, needs_of(s)) for s in job.request.shards)))
-            for session in self._sessions.values():
-                self._introduce(session)
+            self._store.explain(job.id, "running", "")
+            self._tell(m.RunBegan(job.needs))
+            self._introduce([job], self._sessions.values())
+            self._open_round()
+
+    # For a plan's thread
 
     def collect(
         self, job: Job, state: State[Model], task: TaskSpec, meanwhile: Callable[[], None]
@@ -88,24 +108,26 @@ class Driver:
         )
         opened = time.monotonic()
         with self._changed:
-            self._round = current = Round(job, state, task, lease)
-            if job.halt is None:
-                self._tell(m.RoundOpened())
+            self._rounds[job] = current = Round(job, state, task, lease)
+            if job is self._job:
+                self._open_round()
             while not (current.closed or job.halt):
                 self._changed.wait(0.25)
                 meanwhile()
-            self._round = None
+            self._rounds[job] = None
             if job.halt:
                 raise job.halt
             current.efforts = self._with_waits(current.efforts, time.monotonic() - opened)
         return current
 
-    def end(self) -> None:
-        with self._changed:
-            self._job = None
-            self._tell(m.RunEnded())
-
     # For any thread
+
+    def end(self, job: Job) -> None:
+        with self._changed:
+            self._rounds.pop(job, None)
+            if job is self._job:
+                self._job = None
+                self._tell(m.RunEnded())
 
     def halt(self, job: Job, cause: Exception) -> None:
         with self._changed:
@@ -113,7 +135,7 @@ class Driver:
             job.halted.set()
             if job is self._job:
                 self._tell(m.RunEnded())
-                self._changed.notify_all()
+            self._changed.notify_all()
 
     def tell(self, event: m.Event) -> None:
         with self._changed:
@@ -145,7 +167,7 @@ class Driver:
             self._sessions[session.name] = session
             welcome = pb.Welcome(session=session.key, heartbeat_seconds=self._timing.heartbeat)
             session.orders.put(pb.Order(welcome=welcome))
-            self._introduce(session)
+            self._introduce(self._rounds, [session])
             self._tell(m.Joined(session.name, frozenset(hello.reads)))
             return session
 
@@ -203,6 +225,10 @@ class Driver:
 
     # With the lock held
 
+    def _open_round(self) -> None:
+        if (current := self._round) and not (current.closed or current.job.halt):
+            self._tell(m.RoundOpened(frozenset(current.updates)))
+
     def _tell(self, event: m.Event) -> bool:
         """Whether the coordinator admitted a push."""
         actions = self._coordinator.handle(event, time.monotonic())
@@ -210,8 +236,9 @@ class Driver:
             self._carry_out(action)
         if self._round and not self._round.job.halt:
             reason = self._coordinator.waiting_for()
-            state = "waiting" if reason else "running"
-            self._store.update(self._round.job.id, state=state, reason=reason or "")
+            self._store.explain(
+                self._round.job.id, "waiting" if reason else "running", reason or ""
+            )
         return any(isinstance(action, m.Admit) for action in actions)
 
     def _carry_out(self, action: m.Action) -> None:
@@ -244,10 +271,12 @@ class Driver:
         own.MergeFrom(self._round.lease)
         return own
 
-    def _introduce(self, session: Session) -> None:
-        """Ask a worker which of the run's files it has."""
-        if self._job and self._job.request.HasField("search"):
-            session.orders.put(pb.Order(search=self._job.request.search))
+    def _introduce(self, jobs: Iterable[Job], sessions: Collection[Session]) -> None:
+        """Ask workers which of these runs' files they have."""
+        searches = [job.request.search for job in jobs if job.request.HasField("search")]
+        for search in {search.SerializeToString(): search for search in searches}.values():
+            for session in sessions:
+                session.orders.put(pb.Order(search=search))
 
     def _with_waits(self, efforts: Mapping[str, Effort], seconds: float) -> dict[str, Effort]:
         complete = {}

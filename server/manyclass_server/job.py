@@ -2,6 +2,7 @@
 
 import threading
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from manyclass_core.engine.plan import State
@@ -12,6 +13,10 @@ from manyclass_proto.conventions import PATHS, UPLOADS
 
 class Cancelled(Exception):
     """Somebody cancelled the run."""
+
+
+class OutOfTime(Exception):
+    """The run reached its time limit while it waited for a worker."""
 
 
 class Suspended(Exception):
@@ -27,6 +32,11 @@ class Job:
     inbox: set[Path] = field(default_factory=set)  # folders that a local client wrote for it
     halt: Exception | None = None  # why it must stop
     halted: threading.Event = field(default_factory=threading.Event)
+
+    @cached_property
+    def needs(self) -> tuple[tuple[str, frozenset[str]], ...]:
+        """Each shard's name, and what a worker must be able to read to take it."""
+        return tuple((shard.name, needs_of(shard)) for shard in self.request.shards)
 
     @property
     def uploads(self) -> Path:

@@ -46,7 +46,9 @@ class RunBegan:
 
 @dataclass(frozen=True)
 class RoundOpened:
-    pass
+    """Some shards are `done` if the round had to make way for another run."""
+
+    done: frozenset[int] = frozenset()
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Monitor:
         self._started = time.time()
 
     def status(self) -> ServerStatus:
-        runs = self.store.unended()
+        runs = sorted(self.store.unended(), key=lambda run: run.state != "running")
         return ServerStatus(
             version=release(),
             started=self._started,

@@ -18,7 +18,7 @@ from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.config import Config
 from manyclass_server.job import Job
 from manyclass_server.monitor import Monitor
-from manyclass_server.runner import Runner
+from manyclass_server.scheduler import Scheduler
 from manyclass_server.search import Searches, shards_of
 
 Context = grpc.ServicerContext
@@ -28,12 +28,12 @@ _WATCH_SECONDS = 0.1  # between reports of a change; a run's end is reported at 
 
 class RunService:
     def __init__(
-        self, config: Config, monitor: Monitor, runner: Runner, searches: Searches
+        self, config: Config, monitor: Monitor, scheduler: Scheduler, searches: Searches
     ) -> None:
         self._config = config
         self._monitor = monitor
         self._store = monitor.store
-        self._runner = runner
+        self._scheduler = scheduler
         self._searches = searches
 
     def submit(self, frames: Frames, context: Context) -> pb.Json:
@@ -60,7 +60,7 @@ class RunService:
                 shards=[shard.name for shard in request.shards],
                 settings=asdict(settings),
             )
-            self._runner.submit(job, status)
+            self._scheduler.submit(job, status)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
         return _json(self._store.run(run))
@@ -86,7 +86,7 @@ class RunService:
         return map(_json, self._store.runs())
 
     def cancel(self, run: pb.RunId, context: Context) -> pb.Json:
-        self._runner.cancel(run.id)
+        self._scheduler.cancel(run.id)
         while not self._store.wait_for_end(run.id, 1).ended and context.is_active():
             pass
         return self.get(run, context)

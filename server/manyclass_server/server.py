@@ -19,7 +19,7 @@ from manyclass_server.gate import Gate
 from manyclass_server.monitor import Monitor
 from manyclass_server.rpc import add_service
 from manyclass_server.run_service import RunService
-from manyclass_server.runner import Runner
+from manyclass_server.scheduler import Scheduler
 from manyclass_server.search import Searches
 from manyclass_server.store import Store
 from manyclass_server.web.listener import WebListener
@@ -55,10 +55,10 @@ class Server:
             self._exits.callback(web.close)
             self.url = self.monitor.url = web.url
 
-            runner = Runner(store, driver, durable=not config.embedded)
-            self._exits.callback(runner.stop, _STOPPING_SECONDS)
-            searches = Searches(driver, rejoining=3 * config.timing.heartbeat)
-            runs = RunService(config, self.monitor, runner, searches)
+            scheduler = Scheduler(store, driver, config)
+            self._exits.callback(scheduler.stop, _STOPPING_SECONDS)
+            searches = Searches(driver, config.timing.rejoining)
+            runs = RunService(config, self.monitor, scheduler, searches)
             add_service(server, "Runs", runs)
             add_service(server, "Workers", WorkerService(store, driver, searches))
             server.start()

@@ -12,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 from manyclass_core.errors import InputError, ServerError, TrainingError, UnknownRunError
+from manyclass_core.io.replacing import sync_folder
 from manyclass_core.io.tensor_file import load_tensors
 from manyclass_core.status import (
     Communication,
     RoundRecord,
     RunEvent,
+    RunState,
     RunStatus,
     from_json,
     to_json,
@@ -43,6 +45,7 @@ class Store:
     """Runs that have not ended are also held in memory, where they change between writes."""
 
     def __init__(self, state: Path, durable: bool) -> None:
+        self._durable = durable
         self._runs = state / "runs"
         self.scratch = state / "scratch"  # uploads under way and spooled updates
         state.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -132,18 +135,28 @@ class Store:
             return self.run(run)
 
     def add(self, status: RunStatus, request: bytes, files: Path) -> None:
-        """Record a new run, which takes over the folder of `files`."""
+        """Record a new run, which takes over the folder of `files`, whose files are on disk."""
+        folder = files.rename(self.folder(status.id))
+        if self._durable:  # Every name on the way to them must be too, before a record says so.
+            for step in (folder, self._runs, self._runs.parent):
+                sync_folder(step)
         with self._lock:
-            files.rename(self.folder(status.id))
             row = status.id, False, to_json(status), request
             if not self._write("INSERT INTO runs VALUES (?, ?, ?, ?)", *row, sync=True):
-                shutil.rmtree(self.folder(status.id))
+                shutil.rmtree(folder)
                 raise ServerError("cannot record the run; is the server's disk full?")
             self._live[status.id] = status
 
     def update(self, run: str, **changes: Any) -> None:
         with self._lock:
             self._live[run] = replace(self._live[run], **changes)
+
+    def explain(self, run: str, state: RunState, reason: str) -> None:
+        """Say where a run stands, unless it has ended meanwhile."""
+        with self._lock:
+            status = self._live.get(run)
+            if status and not status.ended and (status.state, status.reason) != (state, reason):
+                self.update(run, state=state, reason=reason)
 
     def count(self, run: str, traffic: Communication) -> None:
         with self._lock:
@@ -161,7 +174,10 @@ class Store:
         self._write("INSERT INTO events VALUES (?, ?)", run, to_json(event))
 
     def end(self, run: str, spent: list[Path], **changes: Any) -> None:
-        """Record the end, and only then let go of the folders that a resumed run would need."""
+        """Record the end, and only then let go of the folders that a resumed run would need.
+
+        The model must be on disk by now. A power failure then leaves either it or the checkpoint.
+        """
         with self._lock:
             self.update(run, **changes)
             self._lock.notify_all()

@@ -87,7 +87,8 @@ def test_a_pytorch_run_resumes_where_it_was(rig):
     client, then, steps = opened(rig, "network"), RUNS["network"]["network"], []
     status = script.train(client, lambda: steps.append(None))
     assert (status.id, status.state) == (then["id"], "succeeded")
-    assert f"resuming at round {then['round']}" in rig.events(status)
+    restarts = [event for event in rig.store.events(status.id) if "restarted" in event.text]
+    assert [event.round for event in restarts] == [then["round"]]
     assert len(steps) < 0.9 * script.SHARDS * script.PASSES * script.BATCHES
     now = client.run(status.id).result().to_arrays()
     # What the first release made of this folder, and of the same run when nothing stopped it.

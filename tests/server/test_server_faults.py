@@ -1,8 +1,10 @@
 """Whatever befalls the server, the last good state stays, and nothing starts afresh in silence."""
 
+import os
 import resource
 import shutil
 import signal
+import stat
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -17,6 +19,7 @@ from manyclass_server.access import Access
 from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.config import Config
 from manyclass_server.server import Server
+from manyclass_server.store import Store
 from tests.rig import toy
 from tests.rig.relay import Relay
 from tests.rig.rig import TOKEN, until
@@ -40,10 +43,42 @@ def test_a_killed_server_resumes_at_a_new_address_and_all_rejoin(rig, fault):
     rig.address = "127.0.0.1:0"
     name.target = rig.server().address
     assert np.array_equal(waiting.result(60).weights, toy.undisturbed(3))
-    assert f"resuming at round {4 if fault == 'dies-mid-round' else 2}" in rig.events(run)
+    (restart,) = [event for event in run.events() if "restarted" in event.text]
+    assert restart.round == (4 if fault == "dies-mid-round" else 2)
     assert rounds.count(0) == 3
     schedule = [(one.stage, one.local_steps) for one in rig.store.rounds(run.id)]
     assert schedule == [(stage, stage + 3) for stage in (1, 2, 3, 4) for _ in range(2)]
+
+
+def test_no_record_speaks_of_a_file_that_a_power_failure_could_take(rig, monkeypatch):
+    synced, recorded, fsync, write = {}, [], os.fsync, Store._write
+
+    def note_sync(descriptor):
+        fsync(descriptor)
+        facts = os.fstat(descriptor)
+        entries = os.scandir(descriptor) if stat.S_ISDIR(facts.st_mode) else []
+        synced[facts.st_ino] = [entry.name for entry in entries]
+
+    def would_last(path):
+        named = path.name in synced.get(path.parent.stat().st_ino, [])
+        return path == rig.state or (
+            named and path.stat().st_ino in synced and would_last(path.parent)
+        )
+
+    def note_record(store, query, *values, sync=False):
+        if sync:
+            lasting = filter(would_last, rig.state.glob("runs/*/**/*.safetensors"))
+            recorded.append({path.name for path in lasting})
+        return write(store, query, *values, sync=sync)
+
+    monkeypatch.setattr(os, "fsync", note_sync)
+    monkeypatch.setattr(Store, "_write", note_record)
+    rig.server()
+    rig.worker("only")
+    toy.train(rig.client(), shards=1).wait()
+    submitted, ended = recorded
+    assert submitted >= {"0.safetensors", "manifest.safetensors"}
+    assert ended >= {"model.safetensors", "0.safetensors", "manifest.safetensors"}
 
 
 def test_a_waiting_client_gives_up_when_its_patience_ends(rig):

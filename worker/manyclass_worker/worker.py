@@ -32,6 +32,7 @@ from manyclass_core.process import in_background, recycle_buffers, release, thre
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, send
 from manyclass_proto.connection import Endpoint
+from manyclass_proto.conventions import shortened
 from manyclass_worker.holdings import Holdings, uploaded_shard
 from manyclass_worker.replica import Replica
 from manyclass_worker.session import Assignment, Session
@@ -212,11 +213,11 @@ class Worker:
         except UnreachableError:
             assignment.session.end()
         except Exception as error:
-            stamp, reason = assignment.lease.stamp, describe(error)
+            stamp, reason = assignment.lease.stamp, shortened(describe(error))
             unforeseen = not isinstance(error, ManyClassError)
             log.error("shard %d failed: %s", stamp.shard, reason, exc_info=unforeseen)
             bad_input = isinstance(error, InputError)
-            failure = pb.Failure(stamp=stamp, reason=reason[:2000], bad_input=bad_input)
+            failure = pb.Failure(stamp=stamp, reason=reason, bad_input=bad_input)
             try:
                 with suppress(StaleLeaseError):
                     assignment.session.connection.call("Fail", failure)

@@ -112,6 +112,25 @@ def test_a_point_lies_where_its_axes_say_and_is_read_by_pointer_or_keys(rig, pag
         expect(page.locator("#loss .readout")).to_contain_text(words)
 
 
+def test_a_restart_has_one_round_number_and_is_no_fault_of_a_run_that_had_not_begun(rig, page):
+    rig.server()
+    worker, client = rig.worker("only"), rig.client()
+    begun, queued = toy.train(client, first_move=toy.begin_endless), toy.train(client)
+    until(lambda: begun.status().round > 4)
+    worker.stop()
+    rig.running.close()
+    rig.server()
+    (restart,) = until(lambda: [e for e in rig.store.events(begun.id) if "restarted" in e.text])
+    page.goto(rig.client().link())
+    notice = page.locator("#notices .fault")
+    expect(notice).to_contain_text(re.compile(rf"^\D*restarted\D*In round {restart.round + 1}\b"))
+    rig.client().run(begun.id).cancel()
+    expect(page.locator(".facts")).to_contain_text(queued.id)
+    until(lambda: rig.store.run(queued.id).phase == "projected")
+    expect(page.locator("#notices p")).to_have_text([re.compile("Waiting for a worker")])
+    assert rig.events(queued) == ""
+
+
 def test_a_run_that_ends_with_no_model_says_so(rig, page):
     rig.server()
     run = toy.train(rig.client())

@@ -13,6 +13,7 @@ const PHASES = {
 };
 
 export const hasEnded = (run) => ["succeeded", "failed", "cancelled"].includes(run.state);
+const hasBegun = (run) => run.state !== "queued" || run.round > 0;
 export const titleOf = (run) => run.name || `Run ${run.id}`;
 export const badge = (state) => element(`span.badge.${state}`, state);
 
@@ -65,7 +66,7 @@ function lastFault(run, { events }) {
 
 function phases(run, history) {
   const seen = new Set(history.phases.map(({ phase }) => phase));
-  const now = run.state === "queued" ? -1 : Object.keys(PHASES).indexOf(run.phase);
+  const now = hasBegun(run) ? Object.keys(PHASES).indexOf(run.phase) : -1;
   const items = Object.entries(PHASES).map(([phase, purpose], place) => {
     const over = run.state === "succeeded" || place < now;
     const standing = over ? (seen.has(phase) ? "done" : "skipped") : place === now ? "now" : "ahead";
@@ -77,7 +78,7 @@ function phases(run, history) {
 
 function progress(run) {
   const place =
-    run.state === "queued" ? "Not started"
+    !hasBegun(run) ? "Not started"
     : hasEnded(run) ? `${run.stage ? `${counted(run.stage, "stage")}, ` : ""}${counted(run.communication.rounds, "round")}`
     : capital(`${run.stage ? `stage ${run.stage}, ` : ""}round ${run.round + 1}`);
   const share = `${Math.round(100 * run.fraction)}%`;

@@ -1,11 +1,9 @@
-"""Takes runs from the queue, one at a time, and plays each one's plan to its end."""
+"""Plays one run's plan, from its start or its checkpoint to its end."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields
 from functools import partial
@@ -13,83 +11,16 @@ from functools import partial
 from manyclass_core.engine.plan import State, play
 from manyclass_core.errors import InputError, ManyClassError, TrainingError, describe
 from manyclass_core.model.model import Model
-from manyclass_core.process import in_background
 from manyclass_core.status import Communication, RoundRecord, RunStatus
-from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.driver import Driver, Round
-from manyclass_server.job import Cancelled, Job, Suspended
+from manyclass_server.job import Cancelled, Job, OutOfTime, Suspended
 from manyclass_server.store import Store
 
 log = logging.getLogger(__name__)
 
 
-class Runner:
-    def __init__(self, store: Store, driver: Driver, durable: bool) -> None:
-        self._store = store
-        self._driver = driver
-        self._durable = durable
-        self._changed = threading.Condition()
-        self._stopping = False
-        # The first is the one under way.
-        self._queue = [
-            Job(run.id, pb.RunRequest.FromString(store.request(run.id)), store.folder(run.id))
-            for run in store.unended()
-        ]
-        self._thread = in_background(self._work_through_queue)
-
-    def submit(self, job: Job, status: RunStatus) -> None:
-        with self._changed:
-            self._store.add(status, job.request.SerializeToString(), job.folder)
-            job.folder = self._store.folder(job.id)
-            self._queue.append(job)
-            self._explain_queue()
-            self._changed.notify()
-
-    def cancel(self, run: str) -> None:
-        with self._changed:
-            for job in [job for job in self._queue if job.id == run]:
-                if job is self._queue[0]:
-                    self._driver.halt(job, Cancelled())
-                else:
-                    self._queue.remove(job)
-                    self._store.end(
-                        run, job.spent, state="cancelled", reason="cancelled in the queue"
-                    )
-                    self._explain_queue()
-
-    def stop(self, patience: float) -> None:
-        with self._changed:
-            self._stopping = True
-            for job in self._queue[:1]:
-                self._driver.halt(job, Suspended())
-            self._changed.notify()
-        self._thread.join(patience)
-
-    def _work_through_queue(self) -> None:
-        while job := self._next():
-            with suppress(Suspended):
-                _Playing(job, self._store, self._driver, self._durable).play_to_end()
-                for session in self._driver.sessions():
-                    session.orders.put(pb.Order(ended=job.id))
-            with self._changed:
-                self._queue.remove(job)
-                self._explain_queue()
-            del job  # or an idle server would hold its last run's arrays
-
-    def _next(self) -> Job | None:
-        with self._changed:
-            self._changed.wait_for(lambda: self._queue or self._stopping)
-            return None if self._stopping else self._queue[0]
-
-    def _explain_queue(self) -> None:
-        for ahead, job in enumerate(self._queue[1:], 1):
-            self._store.update(job.id, reason=f"behind {ahead} other run{'s' * (ahead > 1)}")
-
-
-class _Playing:
-    """One run, from its start or its checkpoint."""
-
+class Playing:
     def __init__(self, job: Job, store: Store, driver: Driver, durable: bool) -> None:
         self._job = job
         self._store = store
@@ -98,11 +29,10 @@ class _Playing:
         self._checkpoint = Checkpoint(job.checkpoint, job.id)
         self._writer = ThreadPoolExecutor(1, "checkpoint")
         self._writing: Future[None] | None = None
-        self._started = 0.0
+        self._clocked = 0.0
 
     def play_to_end(self) -> None:
         job = self._job
-        self._store.update(job.id, state="running", reason="")
         log.info("run %s started", job.id)
         try:
             state = job.state or self._resume()
@@ -120,31 +50,31 @@ class _Playing:
             self._end(state, cause)
 
     def _resume(self) -> State[Model]:
+        had_begun = self._store.run(self._job.id).round > 0
         state = self._checkpoint.read()
         self._show(state)
         if state.earlier_rounds and not state.round:
             news = "an earlier release began this run; starting it again with the same settings"
-        else:
-            news = f"the server restarted; resuming at round {state.earlier_rounds + state.round}"
-        self._store.add_event(self._job.id, news)
+            self._store.add_event(self._job.id, news)
+        elif had_begun:
+            self._store.add_event(self._job.id, "the server restarted; the run resumes")
         return state
 
     def _play(self, state: State[Model]) -> Exception | None:
         """What stopped the plan short of its end, if anything did."""
-        self._started = time.monotonic() - state.seconds
-        self._driver.begin(self._job)
+        self._clocked = time.monotonic()
         try:
             with self._writer:
                 self._rounds(state)
         except Suspended:
             raise
         except Exception as error:
-            if not isinstance(error, ManyClassError | Cancelled):
+            if not isinstance(error, ManyClassError | Cancelled | OutOfTime):
                 log.exception("run %s failed", self._job.id)
             # Its traceback would tie the run's arrays into a cycle.
             return error.with_traceback(None)
         finally:
-            self._driver.end()
+            self._driver.end(self._job)
         return None
 
     def _rounds(self, state: State[Model]) -> None:
@@ -168,11 +98,11 @@ class _Playing:
         job = self._job
         if cause is None:
             outcome, reason = "succeeded", ""
+        elif isinstance(cause, OutOfTime):
+            outcome, reason = "failed" if state.best is None else "succeeded", str(cause)
         elif isinstance(cause, Cancelled):
-            outcome, reason = (
-                "cancelled",
-                f"cancelled in round {state.earlier_rounds + state.round + 1}",
-            )
+            finished = state.earlier_rounds + state.round
+            outcome, reason = "cancelled", f"cancelled in round {finished + 1}"
         else:
             outcome, reason = "failed", describe(cause)
         progress = state.progress
@@ -220,7 +150,9 @@ class _Playing:
                 self._job.halted.wait(1)
 
     def _clock(self, state: State[Model]) -> None:
-        state.seconds = time.monotonic() - self._started
+        before, self._clocked = self._clocked, time.monotonic()
+        if self._store.run(self._job.id).state != "queued":
+            state.seconds += self._clocked - before
         self._store.update(self._job.id, seconds=state.seconds)
 
     def _show(self, state: State[Model]) -> None:
