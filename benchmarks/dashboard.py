@@ -18,7 +18,7 @@ import numpy as np
 from manyclass import Client, LocalCluster
 from manyclass_core.data.synthetic import demo_rows
 from manyclass_core.io.tensor_file import save_tensors
-from manyclass_server.coordinator import Timing
+from manyclass_server.coordination.coordinator import Timing
 from manyclass_server.web.link import sign_in_link
 from tests.rig.relay import Relay
 from tests.rig.rig import TOKEN, Rig

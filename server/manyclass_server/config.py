@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from manyclass_server.access import Access
-from manyclass_server.coordinator import Timing
+from manyclass_server.coordination.coordinator import Timing
 
 MAX_WORKERS = 512
 # With workers, at once. gRPC buffers about 8 MB for each, so the others wait their turn.

@@ -12,18 +12,18 @@ import grpc
 from manyclass_core.errors import ServerError
 from manyclass_core.process import in_background, recycle_buffers
 from manyclass_proto.conventions import SERVER_OPTIONS
-from manyclass_server import messages as m
 from manyclass_server.config import MAX_WORKERS, Config
-from manyclass_server.driver import Driver
-from manyclass_server.gate import Gate
-from manyclass_server.monitor import Monitor
-from manyclass_server.rpc import add_service
-from manyclass_server.run_service import RunService
-from manyclass_server.scheduler import Scheduler
-from manyclass_server.search import Searches
-from manyclass_server.store import Store
+from manyclass_server.coordination import messages as m
+from manyclass_server.grpc.gate import Gate
+from manyclass_server.grpc.rpc import add_service
+from manyclass_server.grpc.run_service import RunService
+from manyclass_server.grpc.worker_service import WorkerService
+from manyclass_server.runs.driver import Driver
+from manyclass_server.runs.monitor import Monitor
+from manyclass_server.runs.scheduler import Scheduler
+from manyclass_server.runs.search import Searches
+from manyclass_server.runs.store import Store
 from manyclass_server.web.listener import WebListener
-from manyclass_server.worker_service import WorkerService
 
 if TYPE_CHECKING:
     from fastapi import FastAPI

@@ -50,11 +50,11 @@ def arm(fault):
         case "dies-pushing":  # between the row ids and the values of its fifth update
             before_call(bundles, "_data_prefix", 10, fire_soon)
         case "dies-mid-round":
-            from manyclass_server.driver import Driver
+            from manyclass_server.runs.driver import Driver
 
             before_call(Driver, "deliver", 3 * 5 + 2, fire_soon)
         case "dies-mid-checkpoint":  # with a stage's arrays written, but not its manifest
-            from manyclass_server.checkpoint import Checkpoint
+            from manyclass_server.runs.checkpoint import Checkpoint
 
             before_call(Checkpoint, "_sync_folder", 7, fire)
         case _:

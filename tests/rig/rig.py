@@ -12,7 +12,7 @@ from manyclass_core.process import in_background
 from manyclass_proto.connection import Connection, Endpoint
 from manyclass_server.access import Access
 from manyclass_server.config import Config
-from manyclass_server.coordinator import Timing
+from manyclass_server.coordination.coordinator import Timing
 from manyclass_server.server import Server
 from manyclass_worker.worker import Worker
 

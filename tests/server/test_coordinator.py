@@ -4,8 +4,8 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
-from manyclass_server import messages as m
-from manyclass_server.coordinator import MAX_FAILURES, MAX_LOSSES, Coordinator, Timing
+from manyclass_server.coordination import messages as m
+from manyclass_server.coordination.coordinator import MAX_FAILURES, MAX_LOSSES, Coordinator, Timing
 
 ANY = frozenset({"any"})
 TIMING = Timing(heartbeat=1, silence=30, stall=120)

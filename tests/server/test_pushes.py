@@ -13,7 +13,8 @@ from manyclass_core.engine.update import Part
 from manyclass_core.errors import StaleLeaseError, UnreachableError
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import send
-from manyclass_server import driver, worker_service
+from manyclass_server.grpc import worker_service
+from manyclass_server.runs import driver
 from tests.rig import toy
 from tests.rig.rig import until
 

@@ -12,8 +12,8 @@ from manyclass_core.data.synthetic import demo_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.settings import Settings
-from manyclass_server.checkpoint import Checkpoint
-from manyclass_server.coordinator import Timing
+from manyclass_server.coordination.coordinator import Timing
+from manyclass_server.runs.checkpoint import Checkpoint
 from manyclass_worker.data_folder import DataFolder
 from manyclass_worker.holdings import Holdings
 from tests.rig.relay import Relay

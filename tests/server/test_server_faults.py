@@ -16,10 +16,10 @@ from manyclass_core.engine.plan import transition
 from manyclass_core.engine.task import perform
 from manyclass_core.io.tensor_file import save_tensors
 from manyclass_server.access import Access
-from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.config import Config
+from manyclass_server.runs.checkpoint import Checkpoint
+from manyclass_server.runs.store import Store
 from manyclass_server.server import Server
-from manyclass_server.store import Store
 from tests.rig import toy
 from tests.rig.relay import Relay
 from tests.rig.rig import TOKEN, until

@@ -17,8 +17,8 @@ from manyclass_core.engine.task import Task, perform
 from manyclass_core.engine.update import Part
 from manyclass_core.numerics.arrays import Array
 from manyclass_proto.conventions import CLIENT_OPTIONS
-from manyclass_server import worker_service
-from manyclass_server.coordinator import Timing
+from manyclass_server.coordination.coordinator import Timing
+from manyclass_server.grpc import worker_service
 from tests.rig import toy
 from tests.rig.relay import Relay
 from tests.rig.rig import until

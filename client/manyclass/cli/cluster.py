@@ -62,7 +62,7 @@ def server(
     become_service(threads)
     from manyclass_server.access import Access, token_in
     from manyclass_server.config import Config
-    from manyclass_server.coordinator import Timing
+    from manyclass_server.coordination.coordinator import Timing
     from manyclass_server.server import Server
     from manyclass_server.web.link import sign_in_link
 

@@ -25,7 +25,7 @@ from manyclass_core.status import (
     to_json,
 )
 from manyclass_server.access import Access
-from manyclass_server.monitor import Monitor
+from manyclass_server.runs.monitor import Monitor
 from manyclass_server.web.guard import Problem
 from manyclass_server.web.link import read_token
 

@@ -8,7 +8,7 @@ from fastapi.staticfiles import StaticFiles
 
 from manyclass_core.errors import UnknownRunError
 from manyclass_server.config import Config
-from manyclass_server.monitor import Monitor
+from manyclass_server.runs.monitor import Monitor
 from manyclass_server.web import page
 from manyclass_server.web.api import add_routes
 from manyclass_server.web.guard import guarded_app

@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from manyclass_core.engine.progress import Phase
 from manyclass_core.status import RunState, RunStatus, WorkerStatus
-from manyclass_server.monitor import Monitor
+from manyclass_server.runs.monitor import Monitor
 
 _RUN_GAUGES = {
     "fraction": "An estimate of the share of the work that is done.",

@@ -125,7 +125,7 @@ def test_a_restart_has_one_round_number_and_is_no_fault_of_a_run_that_had_not_be
     notice = page.locator("#notices .fault")
     expect(notice).to_contain_text(re.compile(rf"^\D*restarted\D*In round {restart.round + 1}\b"))
     rig.client().run(begun.id).cancel()
-    expect(page.locator(".facts")).to_contain_text(queued.id)
+    expect(page.locator("h1:visible")).to_contain_text(queued.id)
     until(lambda: rig.store.run(queued.id).phase == "projected")
     expect(page.locator("#notices p")).to_have_text([re.compile("Waiting for a worker")])
     assert rig.events(queued) == ""

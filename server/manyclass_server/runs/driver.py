@@ -21,11 +21,11 @@ from manyclass_core.errors import InputError, ServerError, StaleLeaseError, Trai
 from manyclass_core.model.model import Model
 from manyclass_core.status import Communication, Effort, WorkerStatus
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_server import messages as m
 from manyclass_server.config import MAX_TRANSFERS, MAX_WORKERS
-from manyclass_server.coordinator import Coordinator, Timing
-from manyclass_server.job import Job
-from manyclass_server.store import Store
+from manyclass_server.coordination import messages as m
+from manyclass_server.coordination.coordinator import Coordinator, Timing
+from manyclass_server.runs.job import Job
+from manyclass_server.runs.store import Store
 
 log = logging.getLogger(__name__)
 

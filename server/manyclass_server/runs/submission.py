@@ -20,7 +20,7 @@ from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames
 from manyclass_proto.conventions import INBOX, PATHS
 from manyclass_server.config import Config
-from manyclass_server.job import Job, needs_of
+from manyclass_server.runs.job import Job, needs_of
 
 _IN_MEMORY = 64 << 20
 _MAX_NAME = 200

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from manyclass_server import messages as m
+from manyclass_server.coordination import messages as m
 
 MAX_FAILURES = 3  # of one shard's task in one round
 MAX_LOSSES = 8  # more patient, since a worker's death is seldom the task's fault

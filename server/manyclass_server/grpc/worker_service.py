@@ -16,11 +16,11 @@ from manyclass_core.process import release
 from manyclass_core.status import Communication, Effort
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames, next_frame, send
-from manyclass_server import messages as m
 from manyclass_server.config import MAX_TRANSFERS
-from manyclass_server.driver import Driver, Round
-from manyclass_server.search import Searches
-from manyclass_server.store import Store
+from manyclass_server.coordination import messages as m
+from manyclass_server.runs.driver import Driver, Round
+from manyclass_server.runs.search import Searches
+from manyclass_server.runs.store import Store
 
 Context = grpc.ServicerContext
 

@@ -4,8 +4,8 @@ import time
 
 from manyclass_core.process import release
 from manyclass_core.status import ServerStatus, WorkerStatus
-from manyclass_server.driver import Driver
-from manyclass_server.store import Store
+from manyclass_server.runs.driver import Driver
+from manyclass_server.runs.store import Store
 
 
 class Monitor:

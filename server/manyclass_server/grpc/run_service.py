@@ -13,13 +13,13 @@ from manyclass_core.limits import check_shards
 from manyclass_core.status import RunStatus, to_json
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Frames, next_frame, send_file
-from manyclass_server import submission
-from manyclass_server.checkpoint import Checkpoint
 from manyclass_server.config import Config
-from manyclass_server.job import Job
-from manyclass_server.monitor import Monitor
-from manyclass_server.scheduler import Scheduler
-from manyclass_server.search import Searches, shards_of
+from manyclass_server.runs import submission
+from manyclass_server.runs.checkpoint import Checkpoint
+from manyclass_server.runs.job import Job
+from manyclass_server.runs.monitor import Monitor
+from manyclass_server.runs.scheduler import Scheduler
+from manyclass_server.runs.search import Searches, shards_of
 
 Context = grpc.ServicerContext
 

@@ -12,10 +12,10 @@ from manyclass_core.engine.plan import State, play
 from manyclass_core.errors import InputError, ManyClassError, TrainingError, describe
 from manyclass_core.model.model import Model
 from manyclass_core.status import Communication, RoundRecord, RunStatus
-from manyclass_server.checkpoint import Checkpoint
-from manyclass_server.driver import Driver, Round
-from manyclass_server.job import Cancelled, Job, OutOfTime, Suspended
-from manyclass_server.store import Store
+from manyclass_server.runs.checkpoint import Checkpoint
+from manyclass_server.runs.driver import Driver, Round
+from manyclass_server.runs.job import Cancelled, Job, OutOfTime, Suspended
+from manyclass_server.runs.store import Store
 
 log = logging.getLogger(__name__)
 

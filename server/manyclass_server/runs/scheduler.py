@@ -11,10 +11,10 @@ from manyclass_core.process import in_background
 from manyclass_core.status import RunStatus
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_server.config import Config
-from manyclass_server.driver import Driver
-from manyclass_server.job import Cancelled, Job, OutOfTime, Suspended
-from manyclass_server.playing import Playing
-from manyclass_server.store import Store
+from manyclass_server.runs.driver import Driver
+from manyclass_server.runs.job import Cancelled, Job, OutOfTime, Suspended
+from manyclass_server.runs.playing import Playing
+from manyclass_server.runs.store import Store
 
 _REVIEW_SECONDS = 0.2
 

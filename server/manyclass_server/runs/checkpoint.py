@@ -20,7 +20,7 @@ from manyclass_core.io.tensor_file import load_tensors, save_tensors
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array, Arrays, blocks
 from manyclass_core.settings import Settings
-from manyclass_server.migration import from_format_1
+from manyclass_server.runs.migration import from_format_1
 
 FORMAT_VERSION = 2
 _MANIFEST = "manifest.safetensors"

@@ -10,7 +10,7 @@ from manyclass_core.errors import InputError
 from manyclass_core.limits import MAX_SHARDS
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.conventions import DEFAULT_SHARDS
-from manyclass_server.driver import Driver, Session
+from manyclass_server.runs.driver import Driver, Session
 
 
 class Searches:

@@ -1,0 +1,1 @@
+"""The gRPC side: the token check, and the calls of people and of workers."""

@@ -1,0 +1,1 @@
+"""A run's life: its submission, its turn, its rounds, its checkpoints and its record."""
