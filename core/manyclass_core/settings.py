@@ -1,4 +1,7 @@
-"""What a user may choose about a run. None of it needs choosing."""
+"""What a user may choose about a run. None of it needs choosing.
+
+The ranges are not left to pydantic, whose import would add a tenth to a small local run.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,15 +1,15 @@
-"""What a server says about itself and its runs: one set of objects for REST, SDK and CLI."""
+"""What a server says about itself and its runs: one set of objects for REST, SDK and CLI.
+
+Their JSON is not left to pydantic, whose import would add a tenth to a small local run.
+"""
 
 import json
 import math
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
-from types import UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, Literal, Union, cast, get_args, get_origin, get_type_hints
 
 from manyclass_core.engine.progress import Phase, Progress
-
-T = TypeVar("T")
 
 RunState = Literal["queued", "running", "waiting", "succeeded", "failed", "cancelled"]
 ENDED: tuple[RunState, ...] = ("succeeded", "failed", "cancelled")
@@ -132,7 +132,7 @@ def typed(kind: Any, value: Any) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if value is None:
         return None
-    if origin in (Union, UnionType):
+    if origin is Union:
         return typed(arguments[0], value)
     if origin is list:
         return [typed(arguments[0], item) for item in value]

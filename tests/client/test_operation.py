@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 import pytest
 
-from manyclass import Model
+from manyclass import ManyClassError, Model
 from manyclass.cli.outputs import warn_of_little_room
 from manyclass_core.data.synthetic import demo_rows
 from tests.core.known_answers import model_of
@@ -227,3 +227,15 @@ def test_the_remote_client_and_a_model_need_nothing_of_posix(rig):
     url, headers = serving.stdout.readline().split()[1], {"Authorization": f"Bearer {TOKEN}"}
     answer = httpx.post(url, json={"rows": [[1, 0]]}, headers=headers, trust_env=False)
     assert answer.json()["predictions"][0]["labels"] == ["a", "b"]
+
+
+def test_a_damaged_upload_fails_its_run(rig):
+    rig.server()
+    run = rig.client().train("rows.npz", shards=1)
+    (upload,) = (rig.state / "runs" / run.id / "uploads").iterdir()
+    content = bytearray(upload.read_bytes())
+    content[len(content) // 2] ^= 1
+    upload.write_bytes(content)
+    rig.worker("only")
+    with pytest.raises(ManyClassError, match=f"{upload.name}: damaged"):
+        run.wait()

@@ -1,5 +1,6 @@
 """Assembles the commands and turns the package's errors into exit statuses."""
 
+import gc
 import signal
 import sys
 from typing import Annotated, NoReturn
@@ -49,3 +50,5 @@ def main() -> None:
     except (ManyClassError, OSError) as error:
         print(f"manyclass: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
+    finally:
+        gc.freeze()  # Python would search every library's objects for garbage as it exits.
