@@ -10,13 +10,16 @@ from joblib import effective_n_jobs
 from scipy.sparse import csr_array, issparse
 from scipy.special import log_softmax, softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.metrics import accuracy_score
 from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from manyclass_core.data.checks import located
 from manyclass_core.data.labels import UNKNOWN, positions
-from manyclass_core.data.objects import as_labels, as_rows
+from manyclass_core.data.objects import as_labels, as_rows, as_sequence, is_table
+from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
@@ -88,20 +91,17 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of equal `groups` stay on one side of the validation split."""
         init = self.model_ if self.warm_start and hasattr(self, "model_") else None
-        X, y = self._validated(X, reset=init is None), column_or_1d(y, warn=True)
-        assert_all_finite(y, input_name="y")
-        if (
-            y.dtype.kind in "OU"
-            and (missing := (y == "") | np.equal(y.astype(object), np.array(None))).any()
-        ):
-            raise InputError(f"y: row {missing.argmax() + 1} has no label")
+        X, y = self._validated(X, reset=init is None), _targets(y)
         # Each label thrice, or scikit-learn would warn that there are many classes for the rows.
-        check_classification_targets(np.repeat(known := np.unique(y), 3))
+        known = np.unique(y)
+        check_classification_targets(
+            np.repeat(known.astype(str) if y.dtype == object else known, 3)
+        )
         if init is not None:
             known = unique_labels(known, self.classes_)
         elif len(known) == 1:
             raise InputError("there is only one class; two classes are needed")
-        rows = self._rows(X, y, sample_weight, groups)
+        rows = self._rows(X, init, as_labels(y), sample_weight, groups)
         if isinstance(self.class_weight, dict):
             weights = compute_sample_weight(self.class_weight, y).astype(np.float32)
             rows = replace(
@@ -121,6 +121,13 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Array:
         return self.top_k(X, 1)[0][:, 0]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Accuracy, with labels taken as `fit` takes them."""
+        predicted, y = self.predict(X), _targets(y)
+        if y.dtype == object or predicted.dtype == object:
+            predicted, y = predicted.astype(str), y.astype(str)
+        return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
         """Each row's k likeliest labels and their probabilities, without rows × classes."""
@@ -149,17 +156,17 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _rows(self, X: Any, y: Any = None, weights: Any = None, groups: Any = None) -> Rows:
+    def _rows(self, X: Any, model: Model | None, *others: Any) -> Rows:
         """X is already validated. Unlike in a file, every column of a data frame is a feature."""
         columns = tuple(getattr(self, "feature_names_in_", ()))
-        return replace(as_rows(X, y, weights, groups, columns=columns), columns=columns)
+        options = ReadOptions(columns=columns)
+        options = options.expecting(model.kind, model.columns) if model else options
+        rows = as_rows(X, *others, options=options)
+        return replace(rows, columns=rows.columns or columns)
 
     def _validated(self, X: Any, reset: bool) -> Any:
-        cells = _first_cells(X)
         # scikit-learn's checks would refuse text, and a column of vectors.
-        if any(isinstance(cell, str | list | np.ndarray) for cell in cells):
-            if any(isinstance(cell, str) for cell in cells) and any(map(_is_number, cells)):
-                raise InputError("X mixes text and numbers: encode the text, or give it alone")
+        if _holds_cells(X := as_sequence(X)):
             if reset and hasattr(self, "n_features_in_"):
                 del self.n_features_in_
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -170,7 +177,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
-        return self._rows(self._validated(X, reset=False)).features
+        return self._rows(self._validated(X, reset=False), self.model_).features
 
     def _logits(self, X: Any) -> Array:
         features = self._features(X)
@@ -214,18 +221,44 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 raise
 
 
-def _first_cells(X: Any) -> list[Any]:
-    if issparse(X) or not (isinstance(X, list | tuple) or len(getattr(X, "shape", ()))):
-        return []
-    if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
-        return []
-    head = X.head(8) if hasattr(X, "head") else X[:1]
-    return list(np.asarray(head, object).flat)
+def _holds_cells(X: Any) -> bool:
+    """Whether its first rows have text or whole vectors where a matrix has numbers."""
+    if issparse(X) or not (isinstance(X, list) or len(getattr(X, "shape", ()))):
+        return False
+    if isinstance(X, np.ndarray) and X.dtype != object:
+        return X.dtype.kind in "UT"
+    if hasattr(X, "column_names"):
+        return True
+    if hasattr(X, "dtypes") and all(getattr(type, "kind", "O") in "biuf" for type in X.dtypes):
+        return False
+    if isinstance(X, list) and X and isinstance(X[0], list | tuple | np.ndarray):
+        X = X[:1]
+    head = np.asarray(X.head(200) if hasattr(X, "head") else X[:200], object)
+    cells = (str, list, np.ndarray, dict) if head.ndim == 1 or is_table(X) else str
+    return any(isinstance(cell, cells) for cell in head.flat)
 
 
-def _is_number(cell: Any) -> bool:
-    """NaN is how a frame marks missing text, too."""
-    return isinstance(cell, list | np.ndarray) or (isinstance(cell, Real) and cell == cell)
+def _targets(y: Any) -> Array:
+    """One label a row, in a type that holds each exactly."""
+    y = as_sequence(y)
+    if isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1:
+        y = y.tolist()
+    if isinstance(y, list) and all(isinstance(v, Real | np.bool_) and v == v for v in y):
+        if (exact := np.array(y)).tolist() != y:
+            exact = np.array(y, object)  # NumPy would round integers of mixed types.
+        y = exact
+    flat = isinstance(y, np.ndarray) and y.shape[1:] in ((), (1,))
+    if y is None or flat:
+        assert_all_finite(y := column_or_1d(y, warn=True), input_name="y")
+        if y.dtype.kind != "U":
+            return cast(Array, y)
+    with located("y"):
+        labels = as_labels(y, ReadOptions())
+    for row in np.flatnonzero((counts := labels.codes.lengths) != 1)[:1]:
+        cause = "several labels, which only `Client.train` takes" if counts[row] else "no label"
+        raise InputError(f"y: row {row + 1} has {cause}")
+    names: Array = labels.names[labels.codes.values]
+    return y if flat and np.array_equal(y, names) else names
 
 
 def _is_small(rows: Rows) -> bool:

@@ -14,7 +14,7 @@ from manyclass_core.data.objects import as_rows
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.data.rows import Rows, kind_of
-from manyclass_core.data.source import expand
+from manyclass_core.data.readers.paths import expand
 from manyclass_core.engine.update import whole
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import DTYPES, save_tensors
@@ -54,7 +54,7 @@ def local_data(
     """Rows; or the files themselves, if workers may read them `in_place` and need not parse."""
     listed = X if isinstance(X, list | tuple) else [X]
     if y is not None or not all(isinstance(item, str | os.PathLike) for item in listed):
-        rows = as_rows(X, y, weights, groups, columns=options.columns)
+        rows = as_rows(X, y, weights, groups, options=options)
         if rows.labels is None:
             raise InputError("training needs labels: give y")
         return rows

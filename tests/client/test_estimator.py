@@ -1,7 +1,11 @@
 import pickle
+from collections import deque
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
 from joblib import parallel_config
 from scipy import sparse
@@ -149,3 +153,63 @@ def test_too_many_scores_are_refused_in_favour_of_top_k(monkeypatch):
     with pytest.raises(InputError, match="use top_k"):
         fitted.predict_proba(X)
     assert fitted.score(X, y) == 1
+
+
+class Column(Sequence):
+    """As Hugging Face gives a data set's column."""
+
+    def __init__(self, values):
+        self._values = values
+
+    def __len__(self):
+        return len(self._values)
+
+    def __getitem__(self, at):
+        return self._values[at]
+
+
+@pytest.mark.parametrize(
+    "wrap", [Column, deque, iter, pl.Series, pd.array, lambda own: pa.chunked_array([own])]
+)
+def test_any_sequence_trains(wrap):
+    vectors = np.repeat(np.eye(2), 3, axis=0).tolist()
+    for X in (TEXTS, vectors) if wrap is not pd.array else (TEXTS,):
+        fitted = ManyClassClassifier().fit(wrap(X), wrap(KINDS))
+        assert fitted.predict(wrap(X)).tolist() == KINDS
+        assert fitted.score(wrap(X), wrap(KINDS)) == 1
+
+
+@pytest.mark.parametrize("first", [3, 1234567890123456789])
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda own: pd.Series(own, dtype="Int64"),
+        lambda own: pd.Series(own, dtype="int64[pyarrow]"),
+        lambda own: pd.Series(own, dtype="Int64").astype("category"),
+        lambda own: pd.Series(own, dtype=object),
+        pl.Series,
+        pa.array,
+    ],
+)
+def test_nullable_integers_stay_exact_integers(wrap, first):
+    y = [first] * 3 + [first + 1] * 3
+    fitted = ManyClassClassifier().fit(TEXTS, wrap(y))
+    assert fitted.classes_.dtype.kind == "i" and fitted.predict(TEXTS).tolist() == y
+    assert fitted.score(TEXTS, wrap(y[::-1])) == 0
+    with pytest.raises(InputError, match="row 6 has no label"):
+        fitted.fit(TEXTS, wrap([*y[:5], None]))
+
+
+def test_indicators_give_classes_by_position_and_several_labels_are_refused():
+    X, y = blobs(90, 4, 8, noise=0.3)
+    fitted = ManyClassClassifier().fit(X, np.eye(4)[y])
+    assert (fitted.predict(X) == y).all() and fitted.score(X, np.eye(4)[y]) == 1
+    with pytest.raises(InputError, match="row 1 has several labels"):
+        fitted.fit(TEXTS[:2], ["['fruit', 'new']", "['tool']"])
+
+
+def test_missing_text_is_empty_and_printed_vectors_are_vectors():
+    X = pd.Series([None, *TEXTS[1:]], dtype="string")
+    assert ManyClassClassifier().fit(X, KINDS).predict(["hammer"]) == ["tool"]
+    X, y = blobs(90, 3, 8, noise=0.3)
+    assert ManyClassClassifier().fit(list(map(str, X)), y).score(X, y) == 1

@@ -8,7 +8,7 @@ from pathlib import Path, PurePath
 
 from xxhash import xxh3_128
 
-from manyclass_core.data.source import expand
+from manyclass_core.data.readers.paths import expand, live, partition_keys
 from manyclass_core.errors import InputError, TrainingError
 from manyclass_proto import manyclass_pb2 as pb
 
@@ -23,7 +23,7 @@ class DataFolder:
     def find(self, patterns: Sequence[str]) -> list[pb.File]:
         found = []
         for pattern in patterns:
-            for path in self._matching(pattern):
+            for path in live(self._matching(pattern)):
                 digest = self._digest(path)
                 self._paths[digest] = path
                 name = str(path.relative_to(self._root))
@@ -56,7 +56,10 @@ class DataFolder:
 
     def _digest(self, path: Path) -> str:
         facts = self._inside(path).stat()
-        return _digest_of(path, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        digest = _digest_of(path, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns)
+        # The same bytes under label=a and label=b are different rows.
+        keys = partition_keys(path)
+        return xxh3_128(f"{digest}{keys}".encode(errors="replace")).hexdigest() if keys else digest
 
 
 @lru_cache(maxsize=4096)

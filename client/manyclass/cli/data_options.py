@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 from manyclass.cli.flags import with_flags
-from manyclass_core.data.options import Format, Kind, ReadOptions
+from manyclass_core.data.options import Format, Kind, LabelsAs, ReadOptions
 from manyclass_core.errors import InputError
 
 DataPaths = Annotated[
@@ -27,6 +27,10 @@ def _read_options(
     label_separator: Annotated[
         str | None, typer.Option(metavar="TEXT", help="Splits a cell into several labels.")
     ] = None,
+    labels_as: Annotated[
+        LabelsAs | None,
+        typer.Option(help="What a label cell is: one label as written, a list, or a 0/1 vector."),
+    ] = None,
     vector: Annotated[
         list[str] | None, _column("Features: a column of vectors or of numbers. Repeatable.")
     ] = None,
@@ -46,13 +50,17 @@ def _read_options(
     decimal: Annotated[
         Literal[".", ","] | None, typer.Option(help="A CSV file's decimal mark, if ambiguous.")
     ] = None,
+    no_header: Annotated[
+        bool, typer.Option("--no-header", help="The first line is a row; columns go by 1, 2, …")
+    ] = False,
+    sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook.")] = None,
 ) -> ReadOptions:
     if vector and text:
         raise InputError("choose --vector or --text: a model takes one kind of features")
     kind: Kind | None = "text" if text else "dense" if vector else None
     return ReadOptions(
         format=format,
-        encoding=encoding or ReadOptions.encoding,
+        encoding=encoding,
         decimal=decimal,
         label=label,
         label_separator=label_separator,
@@ -63,6 +71,9 @@ def _read_options(
         weight=weight,
         group=group,
         id=id,
+        no_header=no_header,
+        labels_as=labels_as,
+        sheet=sheet,
     )
 
 

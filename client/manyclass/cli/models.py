@@ -91,7 +91,7 @@ def add_classes(
 ) -> None:
     """Enrol new classes from a few labelled rows each, with no training run."""
     from manyclass_core.data.checks import located
-    from manyclass_core.data.source import names_of
+    from manyclass_core.data.read import names_of
 
     check_output(out, data)
     model = load_model(model_path)
@@ -114,7 +114,8 @@ def remove_classes(
     from manyclass_core.data.read import read_labels
 
     check_output(out, [labels_file] if labels_file else [])
-    listed = read_labels(labels_file, ReadOptions()).names.tolist() if labels_file else []
+    labelled = labels_file and read_labels(labels_file, ReadOptions(labels_as="written")).labels
+    listed = labelled.names.tolist() if labelled else []
     if not (names := [*(labels or ()), *listed]):
         raise InputError("name the classes to remove, or give --labels FILE")
     model = load_model(model_path)

@@ -45,7 +45,7 @@ def warn_of_little_room(model_bytes: int, folders: Sequence[Path]) -> None:
 def _files_of(data: Path) -> list[Path]:
     if data.is_file():  # as is usual; loading the readers would delay the cluster's start
         return [data]
-    from manyclass_core.data.source import expand
+    from manyclass_core.data.read import expand
 
     try:
         return [file for file in expand(data) if file.exists()]

@@ -108,8 +108,7 @@ def _each_block[T](
 ) -> Iterator[T]:
     """Score the data as the model's training rows were read, in blocks that leave room for k."""
     from manyclass_core.data.checks import located
-    from manyclass_core.data.read import read_blocks
-    from manyclass_core.data.source import names_of
+    from manyclass_core.data.read import names_of, read_blocks
     from manyclass_core.numerics.arrays import blocks
 
     size, earlier = 1 + _RANKED_AT_ONCE // min(k, len(model.classes)), 0

@@ -18,7 +18,7 @@ from manyclass_core.data.checks import check_values, located
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.rows import Rows, kind_of
-from manyclass_core.data.tables import frame_rows
+from manyclass_core.data.tables.frames import frame_rows
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Arrays
 
@@ -172,7 +172,7 @@ def _rows(options: ReadOptions, X: Any, **others: Any) -> Rows:
         return rows
     if "y" not in others:
         raise InputError("training needs labels: give y")
-    return as_rows(X, **others, columns=options.columns)
+    return as_rows(X, **others, options=options)
 
 
 def _check_order(X: Any, others: Iterable[tuple[str, Any]]) -> None:

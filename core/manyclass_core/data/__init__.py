@@ -1,1 +1,1 @@
-"""Rows, and the readers that make them from files and Python objects."""
+"""Rows, and the two ways in: `read` for files, and `objects` for what Python holds."""

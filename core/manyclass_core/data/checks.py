@@ -34,6 +34,28 @@ def listed(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown or "none"
 
 
+def first_line(error: Exception) -> str:
+    """What a library said, cut down to fit one printable line."""
+    said = (getattr(error, "strerror", None) or str(error)).strip().partition("\n")[0][:200]
+    return "".join(character if character.isprintable() else " " for character in said)
+
+
+@contextmanager
+def refusing(what: str, *errors: type[Exception]) -> Iterator[None]:
+    """A library's complaint as our own."""
+    try:
+        yield
+    except InputError:
+        raise
+    except errors as error:
+        raise InputError(f"{what}: {first_line(error)}") from error
+
+
+def as_float32(values: Array) -> Array:
+    with np.errstate(over="ignore"):  # What overflows is refused by `check_values`, with its row.
+        return values.astype(np.float32, copy=False)
+
+
 def check_columns(count: int) -> None:
     """Before Arrow is asked, which takes kilobytes for each column however short."""
     if count > MOST_COLUMNS:

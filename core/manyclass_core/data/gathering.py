@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -28,14 +29,14 @@ def gather(parts: Iterable[Rows]) -> Rows:
 
 
 def _bare(rows: Rows) -> Rows:
-    return replace(rows, labels=None, columns=())
+    return replace(rows, labels=None, columns=(), reading={})
 
 
 def _piled(parts: Iterator[Rows]) -> Rows:
     piles, ends = defaultdict[str, Pile](Pile), defaultdict[str, int](int)
-    labels, ids, columns = _LabelPile(), RaggedPile(), None
+    labels, ids, first = _LabelPile(), RaggedPile(), dict[str, Any]()
     for part in parts:
-        columns = part.columns if columns is None else columns
+        first = first or {"columns": part.columns, "reading": part.reading}
         for name, array in _bare(part).to_arrays().items():
             if name.endswith(".starts"):
                 array = array[name in piles :] + ends[name]
@@ -50,7 +51,7 @@ def _piled(parts: Iterator[Rows]) -> Rows:
         rows,
         labels=None if part.labels is None else labels.labels(),
         ids=Strings.from_arrays(ids.ragged().to_arrays()) if len(ids) == len(rows) else None,
-        columns=columns or (),
+        **first,
     )
 
 

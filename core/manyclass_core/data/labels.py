@@ -108,6 +108,16 @@ class Labels:
         return cls(names, Ragged.singles(codes))
 
     @classmethod
+    def of_floats(cls, numbers: Array) -> Self:
+        """Whole floats, which pandas makes of integers with gaps. NaN is no label."""
+        values = numbers[present := ~np.isnan(numbers)]
+        exact = np.abs(values) < 2.0 ** min(np.finfo(values.dtype).nmant + 1, 63)
+        for value in values[~exact | (values != np.rint(values))][:1]:
+            lost = "a float too large to be exact, so ids may have merged; save them as integers"
+            raise InputError(f"{value} is {lost if value % 1 == 0 else 'not a whole number'}")
+        return cls.one_each(values.astype(np.int64)).grouped(present)
+
+    @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         lists = [part.names for part in parts]
         if all(names is lists[0] for names in lists):  # Slices of one labels file.
@@ -140,6 +150,11 @@ class Labels:
     def __getitem__(self, rows: slice | Array) -> Self:
         """These rows' labels. `names` may then hold names that no row uses."""
         return type(self)(self.names, self.codes[rows])
+
+    def grouped(self, sizes: Array) -> Self:
+        """Row i has the labels of the next sizes[i] rows of these."""
+        starts = self.codes.starts[np.append(0, np.cumsum(sizes, dtype=np.int64))]
+        return type(self)(self.names, Ragged(self.codes.values, starts))
 
     def coded_as(self, classes: Array) -> Ragged:
         """The labels as positions in another list of names, UNKNOWN where it lacks them."""

@@ -1,25 +1,34 @@
-"""Rows from Python objects: arrays, sparse matrices, data frames and lists."""
+"""Rows from Python objects: arrays, sparse matrices, data frames and sequences."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
 
-from manyclass_core.data.checks import check_values, located, quoted
-from manyclass_core.data.labels import Labels, as_strings
+from manyclass_core.data.checks import as_float32, check_values, located, quoted, refusing
+from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Features, Rows, Sparse
+from manyclass_core.data.tables.label_cells import LabelColumn, group_keys, renamed
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 
-_COLLECTIONS = (list, tuple, set, frozenset, np.ndarray)
+_COLLECTIONS = (list, tuple, Set, np.ndarray)
+_AS_WRITTEN = ReadOptions(labels_as="written")
+_MAY_BE_A_VECTOR = re.compile(r"[\w.]*[\[({]|\s*[-+.\d]")
 
 
 def as_rows(
-    X: Any, y: Any = None, weights: Any = None, groups: Any = None, *, columns: Sequence[str] = ()
+    X: Any,
+    y: Any = None,
+    weights: Any = None,
+    groups: Any = None,
+    *,
+    options: ReadOptions | None = None,
+    columns: Sequence[str] = (),
 ) -> Rows:
     """Checked rows that share X's memory where they can.
 
@@ -27,124 +36,174 @@ def as_rows(
     """
     if isinstance(X, Rows):
         return X
+    options = options or ReadOptions(columns=columns)
     with located("X"):
-        if _has_named_columns(X):
-            from manyclass_core.data.tables import frame_rows
+        X = as_sequence(X)
+        if is_table(X):
+            from manyclass_core.data.tables.frames import frame_rows
 
-            rows = frame_rows(X, ReadOptions(columns=columns, labelled=False))
+            rows = frame_rows(X, replace(options, labelled=False))
         else:
-            rows = Rows(as_features(X))
-    rows = annotated(rows, y, weights, groups)
+            rows = Rows(as_features(X, options))
+    rows = annotated(replace(rows, reading={}), options, y, weights, groups)
     with located("X"):
         check_values(rows, range(1, len(rows) + 1))
     return rows
 
 
-def annotated(rows: Rows, y: Any, weights: Any, groups: Any, ids: Any = None) -> Rows:
-    """The rows with whichever of these are not None, each holding one entry a row."""
-    given = (
-        ("labels", y, as_labels),
-        ("weights", weights, _as_weights),
-        ("groups", groups, lambda values: group_keys(as_labels(values))),
-        ("ids", ids, lambda values: Strings.of(map(str, np.ravel(values).tolist()))),
-    )
+def annotated(rows: Rows, options: ReadOptions, *values: Any) -> Rows:
+    """The rows with labels, weights, groups and ids, each None or holding one entry a row."""
+    converters: dict[str, Callable[[Any], Any]] = {
+        "labels": lambda y: as_labels(y, options),
+        "weights": _as_weights,
+        "groups": lambda groups: group_keys(as_labels(groups)),
+        "ids": lambda ids: Strings.of(map(str, np.ravel(ids).tolist())),
+    }
     fields: dict[str, Any] = {}
-    for name, values, convert in given:
-        if values is not None:
+    for (name, convert), given in zip(converters.items(), values, strict=False):
+        if given is not None:
             with located(name):
-                fields[name] = convert(values)
+                fields[name] = convert(given)
             if len(fields[name]) != len(rows):
                 raise InputError(f"there are {len(rows)} rows but {len(fields[name])} {name}")
     return replace(rows, **fields)
 
 
-def as_features(X: Any) -> Features:
-    """A real matrix, a sparse matrix or a list of strings. The values are not yet checked."""
+def as_sequence(values: Any) -> Any:
+    """A table or a matrix as it is, and any other sequence or column as an array or a list."""
+    if (
+        hasattr(values, "tocsr")
+        or isinstance(values, Sparse | Strings | Labels)
+        or is_table(values)
+    ):
+        return values
+    if isinstance(values, str | bytes | Mapping | Set):
+        wanted = "a list of strings" if isinstance(values, str) else "a sequence"
+        raise InputError(f"expected {wanted}, one a row, not a single {type(values).__name__}")
+    if np.ma.isMaskedArray(values):
+        return values.tolist()
+    if not hasattr(values, "__array__"):
+        return (
+            list(values)
+            if isinstance(values, Iterable | Sequence) or hasattr(values, "__len__")
+            else values
+        )
+    array = np.asarray(values)
+    if (
+        array.ndim == 1
+        and array.dtype.kind in "fO"
+        and getattr(values, "dtype", None) is not array.dtype
+    ):
+        # A column of integers with gaps becomes floats in NumPy, which would round large ones.
+        own = (getattr(values, name, None) for name in ("to_pylist", "to_list", "tolist"))
+        return next(filter(None, own), lambda: array)()
+    return array
+
+
+def is_table(X: Any) -> bool:
+    if isinstance(X, list):
+        return bool(X) and all(isinstance(row, Mapping) for row in X)
+    names = getattr(X, "column_names", getattr(X, "columns", ()))
+    return any(isinstance(name, str) for name in names)
+
+
+def as_features(X: Any, options: ReadOptions) -> Features:
+    """A real matrix, a sparse matrix or a sequence of strings. The values are not yet checked."""
     if isinstance(X, Sparse | Strings):
         return X
-    if isinstance(X, str):
-        raise InputError("expected a list of strings, one a row, not a single string")
     if hasattr(X, "tocsr"):
-        return _as_sparse(X)
-    if isinstance(X, list | tuple) and X and isinstance(X[0], str):
-        return _as_texts(X)
-    try:
+        _check_matrix(X)
+        return Sparse.of(X)
+    if isinstance(X, np.ndarray) and X.dtype.kind in "OUT" and X.ndim:
+        X = (
+            X[:, 0] if X.shape[1:] == (1,) and all(isinstance(c, str) for c in X[:1, 0]) else X
+        ).tolist()
+    if isinstance(X, list) and any(isinstance(row, str) for row in X):
+        return _as_texts(X, options)
+    with refusing("not a matrix of numbers", ValueError, TypeError, OverflowError):
         array = np.asarray(X)
-        if array.dtype.kind in "OUT" and array.ndim == 1 and len(array):
-            if not isinstance(array[0], _COLLECTIONS):
-                return _as_texts(array.tolist())
-            array = np.array(array.tolist())
-        if array.dtype == object:
-            array = array.astype(np.float64)
-    except InputError:
-        raise
-    except (ValueError, TypeError, OverflowError) as error:
-        raise InputError(f"not a matrix of numbers: {error}") from error
+        array = array.astype(np.float64) if array.dtype.kind in "OU" else array
     _check_matrix(array)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def as_labels(y: Any) -> Labels:
-    """From a label, a list of labels or a missing value a row. Whole floats count as integers."""
-    if isinstance(y, Labels):
+def as_labels(y: Any, options: ReadOptions = _AS_WRITTEN) -> Labels:
+    """From a label, a list of them or a missing value a row, or a 0/1 matrix of rows × classes."""
+    if isinstance(y := as_sequence(y), Labels):
         return y
+    shape: tuple[int, ...] = getattr(y, "shape", (0,))
+    if len(shape) == 2 and shape[1] != 1:
+        return _of_matrix(y)
+    if len(shape) == 2:
+        y = as_sequence(y[y.column_names[0]] if hasattr(y, "column_names") else _only_column(y))
+    if not isinstance(y, list | np.ndarray) or len(shape) not in (1, 2):
+        raise InputError(f"expected one entry a row, not {type(y).__name__} of shape {shape}")
+    if isinstance(y, np.ndarray) and y.dtype.kind in "biufUT":
+        return LabelColumn(options).read(
+            (Labels.of_floats if y.dtype.kind == "f" else Labels.one_each)(y)
+        )
     # NumPy would turn a list of strings into one as wide as the longest, and mix up 7 and "7".
-    array = np.fromiter(y, object, len(y)) if isinstance(y, list | tuple) else np.asarray(y)
-    if array.ndim == 2 and array.shape[1] == 1:
-        array = array[:, 0]
-    if array.ndim != 1:
-        raise InputError(f"expected one entry a row, not an array of shape {array.shape}")
-    if array.dtype.kind in "iu":
-        return Labels.one_each(array)
-    entries = array.tolist()
-    if array.dtype.kind == "f" and np.ndim(y) == 1:
-        # A column of integers with gaps becomes floats in NumPy, which would round large ones.
-        own = (getattr(y, name, None) for name in ("to_pylist", "to_list", "tolist"))
-        entries = next(filter(None, own), array.tolist)()
-    types = set(map(type, entries))
-    if types == {str} and "" not in entries:
-        return Labels.one_each(array)
-    if types == {int} and max(map(abs, entries)) < 2**63:
-        return Labels.one_each(np.array(entries))
-    names: list[int | str] = []
-    lengths = np.zeros(len(entries), np.int64)
-    for row, entry in enumerate(entries):
-        several = entry if isinstance(entry, _COLLECTIONS) else (entry,)
-        found = dict.fromkeys(name for label in several if (name := _name(label, row)) != "")
-        names.extend(found)
-        lengths[row] = len(found)
+    names, lengths, types = list(y), np.ones(len(y), np.int64), set(map(type, y))
+    if types not in ({str}, {int}):
+        cells = [_names(entry, row) for row, entry in enumerate(y)]
+        names, lengths = (
+            [name for cell in cells for name in cell],
+            np.array([*map(len, cells)], np.int64),
+        )
     integers = all(isinstance(name, int) and abs(name) < 2**63 for name in names)
     flat = Labels.one_each(np.array(names, np.int64 if integers else object))
-    return Labels(flat.names, Ragged.from_lengths(flat.codes.values, lengths))
+    return LabelColumn(options).read(flat.grouped(lengths), any(map(_is_collection, types)))
 
 
-def group_keys(groups: Labels, first_row: int = 1) -> Array:
-    """A hash of how each row's group is written, so that every file and process agrees on it."""
-    for row in np.flatnonzero(groups.codes.lengths != 1)[:1]:
-        raise InputError(f"row {first_row + row}: a row needs exactly one group")
-    digests = (blake2b(name.encode(), digest_size=8).digest() for name in as_strings(groups.names))
-    keys: Array = np.frombuffer(b"".join(digests), "<u8")[groups.codes.values]
-    return keys
+def _only_column(y: Any) -> Any:
+    if is_table(y):
+        return y[y.columns[0]]
+    return (y.toarray() if hasattr(y, "tocsr") else y)[:, 0]
 
 
-def _name(label: Any, row: int) -> int | str:
-    """The class that a value names; empty for a missing value."""
-    if isinstance(label, np.generic):
-        label = label.item()
-    if isinstance(label, str | bool):
-        return str(label)
-    if isinstance(label, int) or (isinstance(label, float) and label.is_integer()):
-        return int(label)
-    if isinstance(label, bytes):
-        return label.decode(errors="backslashreplace")
-    if label is None or str(label) in ("nan", "<NA>"):
-        return ""
-    raise InputError(f"row {row + 1}: {quoted(str(label))} is neither an integer nor a string")
+def _of_matrix(Y: Any) -> Labels:
+    """A class for each column: by its name if it has one, as after `pd.get_dummies`."""
+    from scipy.sparse import csr_array
+
+    sparse = hasattr(Y, "tocsr")  # Its values may say how relevant each label is.
+    with refusing("not a matrix of zeros and ones", ValueError, TypeError):
+        dense = None if sparse else np.asarray(Y)
+        if dense is not None and not (
+            np.isin(dense, (0, 1)).all() or np.isin(dense, (-1, 1)).all()
+        ):
+            raise InputError(f"expected one entry a row, or a 0/1 matrix, not {Y.shape[1]} columns")
+        matrix = csr_array(Y > 0 if dense is None else dense > 0)
+    labels = Labels.one_each(matrix.indices).grouped(np.diff(matrix.indptr))
+    names = list(getattr(Y, "column_names", getattr(Y, "columns", ())))
+    return renamed(labels, lambda place: str(names[int(place)])) if names else labels
 
 
-def _has_named_columns(X: Any) -> bool:
-    names = getattr(X, "column_names", getattr(X, "columns", ()))
-    return any(isinstance(name, str) for name in names)
+def _is_collection(kind: type) -> bool:
+    return not issubclass(kind, str | bytes) and issubclass(kind, (*_COLLECTIONS, Sequence))
+
+
+def _names(entry: Any, row: int) -> list[int | str]:
+    """The classes that an entry names. Whole floats count as integers."""
+    entry = entry.tolist() if hasattr(entry, "tolist") else entry
+    if isinstance(entry, str | bool):
+        return [str(entry)]
+    if isinstance(entry, int) or (
+        isinstance(entry, float) and entry.is_integer() and abs(entry) < 2**53
+    ):
+        return [int(entry)]
+    if isinstance(entry, bytes):
+        return [entry.decode(errors="backslashreplace")]
+    if _is_collection(type(entry)):
+        return [name for inner in entry for name in _names(inner, row)]
+    if _is_missing(entry):
+        return []
+    raise InputError(
+        f"row {row + 1}: {quoted(str(entry))} is neither an exact integer nor a string"
+    )
+
+
+def _is_missing(value: Any) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
 def _check_matrix(X: Any) -> None:
@@ -154,33 +213,26 @@ def _check_matrix(X: Any) -> None:
         raise InputError(f"expected a matrix of rows × features, not the shape {X.shape}")
 
 
-def _as_texts(texts: Sequence[Any]) -> Strings:
+def _as_texts(texts: Sequence[Any], options: ReadOptions) -> Features:
+    """As a table's column named text would be read: a missing one is empty."""
     for row, text in enumerate(texts):
-        if not isinstance(text, str):
+        if not isinstance(text, str) and not _is_missing(text):
             raise InputError(f"row {row + 1}: {quoted(str(text))} is not a string")
-    try:
-        return Strings.of(texts)
-    except UnicodeEncodeError as error:
-        raise InputError(f"row {texts.index(error.object) + 1}: {error}") from error
+    texts = [text if isinstance(text, str) else "" for text in texts]
+    strings, first = Strings.of(texts), texts[:200]
+    # Most text is spared the import of Arrow.
+    if options.kind == "text" or 2 * sum(map(bool, map(_MAY_BE_A_VECTOR.match, first))) < len(
+        first
+    ):
+        return strings
+    from manyclass_core.data.tables.frames import frame_rows
 
-
-def _as_sparse(X: Any) -> Sparse:
-    _check_matrix(X)
-    matrix = X.tocsr()
-    if not matrix.has_canonical_format:
-        matrix = matrix.copy()
-        matrix.sum_duplicates()
-    indices = Ragged(np.asarray(matrix.indices, np.int64), np.asarray(matrix.indptr, np.int64))
-    return Sparse(indices, as_float32(matrix.data))
+    records = [{"text": text} for text in texts]
+    return frame_rows(records, ReadOptions(kind=options.kind, labelled=False)).features
 
 
 def _as_weights(weights: Any) -> Array:
-    array = np.asarray(weights)
+    array = np.asarray(as_sequence(weights))
     if array.ndim != 1 or array.dtype.kind not in "biuf":
         raise InputError(f"expected one number a row, not {array.dtype} of shape {array.shape}")
     return as_float32(array)
-
-
-def as_float32(values: Array) -> Array:
-    with np.errstate(over="ignore"):  # What overflows is refused later, with its row.
-        return values.astype(np.float32, copy=False)

@@ -108,7 +108,7 @@ class Strings(Ragged):
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> Self:
-        encoded = [string.encode() for string in strings]
+        encoded = [string.encode(errors="replace") for string in strings]  # Half an emoji is "?".
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return cls.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
 

@@ -4,23 +4,30 @@ from collections.abc import Iterator
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 
-from manyclass_core.data.array_files import maps_in_place, npy_array
-from manyclass_core.data.checks import check_values
+from manyclass_core.data.checks import check_values, located, refusing
 from manyclass_core.data.gathering import gather
 from manyclass_core.data.labels import Labels
-from manyclass_core.data.objects import as_labels
 from manyclass_core.data.options import Format, ReadOptions
-from manyclass_core.data.ragged import Strings
+from manyclass_core.data.readers.array_files import is_stored_plainly
+from manyclass_core.data.readers.formats import first_cells, format_of
+from manyclass_core.data.readers.paths import STANDARD_INPUT, Paths, expand, live, names_of
+from manyclass_core.data.readers.source import DAMAGE, Source, opened
 from manyclass_core.data.rows import Rows, kind_of
-from manyclass_core.data.source import STANDARD_INPUT, Paths, Source, expand, names_of, opened
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import blocks
 
-__all__ = ["ReadOptions", "expand", "is_mapped", "read_blocks", "read_labels", "read_rows"]
+__all__ = [
+    "ReadOptions",
+    "expand",
+    "is_mapped",
+    "names_of",
+    "read_blocks",
+    "read_labels",
+    "read_rows",
+]
 
 _BLOCK_ROWS = 1 << 16
 _BLOCK_VALUES = 1 << 23
@@ -31,8 +38,10 @@ _READERS: dict[Format, str] = {
     "npz": "array_files",
     "npy": "array_files",
     "tensors": "array_files",
-    "parquet": "table_files",
-    "jsonl": "table_files",
+    "parquet": "arrow_files",
+    "arrow": "arrow_files",
+    "jsonl": "json_files",
+    "xlsx": "workbooks",
     "csv": "csv_files",
     "libsvm": "libsvm",
     "fasttext": "fasttext",
@@ -60,27 +69,35 @@ def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:
     """Whether several processes can each read a part of the file in place, with no parsing."""
     if path == STANDARD_INPUT or not path.is_file():
         return False
-    with opened(path, options) as source:
-        return maps_in_place(source)
+    with located(path), refusing("cannot be read", *DAMAGE):
+        if (source := Source(path, options, path)).compressed:
+            return False
+        format = format_of(source)
+        return format in ("npy", "tensors") or (format == "npz" and is_stored_plainly(source))
 
 
-def read_labels(path: Path, options: ReadOptions) -> Labels:
-    """From a .npy, a table's label column, or text with a row's labels on each line."""
-    name, separator = options.label or "label", options.label_separator
-    column = ReadOptions(encoding=options.encoding, kind="text", columns=[name], labelled=False)
-    with opened(path, column) as source:
-        if (format := source.format()) == "npy":
-            return as_labels(npy_array(source))
-        from manyclass_core.data import arrow
+def read_labels(path: Path, options: ReadOptions) -> Rows:
+    """Rows with labels alone: from an array, a table's label column, or text with a line a row."""
+    options = ReadOptions(
+        label=options.label, labels_file=str(path), remembered=options.remembered, **options.habits
+    )
+    with opened(path, options, whole=True) as source:
+        format = format_of(source)
+        named = first_cells(source) & (options.known_names - {"text"})
+        if format in ("csv", "libsvm", "fasttext"):
+            from manyclass_core.data.readers.label_files import read_label_lines
 
-        if format in ("parquet", "jsonl") or (format == "csv" and source.starts_with_header()):
-            cells = Rows.join(list(_file_blocks(source, whole=True)) or [Rows(Strings.of([]))])
-            strings = arrow.from_strings(cast(Strings, cells.features))
-            return arrow.labels_of_column(
-                strings, separator, arrow.as_typed if format == "csv" else None
+            if not (
+                named or options.label or (options.choice("no_header") and options.choice("label"))
+            ):
+                return next(read_label_lines(source))
+            source = replace(
+                source,
+                options=replace(options, format="csv", no_header=options.no_header and not named),
             )
-        text = b"".join(block for _, block in source.line_blocks())
-        return arrow.labels_of_lines(text, separator)
+        return Rows.join(
+            list(_file_blocks(source)) or [Rows(np.empty((0, 0)), Labels.one_each(np.empty(0)))]
+        )
 
 
 def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool) -> Iterator[Rows]:
@@ -90,10 +107,10 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
         labels = read_labels(Path(options.labels_file), options)
         options = replace(options, labelled=False)
     total, first_shape = 0, None
-    for path in files:
-        with opened(path, options) as source:
+    for path in live(files):
+        with opened(path, options, whole) as source:
             before = total
-            for rows in _file_blocks(source, whole):
+            for rows in _file_blocks(source):
                 first_shape = first_shape or _shape(rows)
                 if _shape(rows) != first_shape:
                     raise InputError(f"holds {_shape(rows)}, but earlier files hold {first_shape}")
@@ -102,7 +119,8 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
                 if labels is not None:
                     if total > len(labels):
                         continue  # Count the rest, for the message below.
-                    rows = replace(rows, labels=labels[start:total])
+                    reading = {**rows.reading, **labels.reading}
+                    rows = replace(rows, labels=labels[start:total].labels, reading=reading)
                 mine = slice((index - start) % count, None, count)
                 rows = rows[mine]
                 check_values(rows, range(start - before + 1, total - before + 1)[mine])
@@ -113,18 +131,21 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
         raise InputError(f"{options.labels_file}: {len(labels)} labels for {total} rows of data")
 
 
-def _file_blocks(source: Source, whole: bool) -> Iterator[Rows]:
+def _file_blocks(source: Source) -> Iterator[Rows]:
     """The file's rows in blocks that are never empty."""
-    format = source.format()
-    reader = getattr(import_module(f"manyclass_core.data.{_READERS[format]}"), f"read_{format}")
+    format = format_of(source)
+    reader = getattr(
+        import_module(f"manyclass_core.data.readers.{_READERS[format]}"), f"read_{format}"
+    )
     for rows in reader(source):
         if rows.labels is None and source.options.labelled:
             raise InputError("holds no labels; give them with --labels FILE")
         for flag in ("weight", "group", "id"):
             if getattr(source.options, flag) and getattr(rows, f"{flag}s") is None:
                 raise InputError(f"{format} files have no column for --{flag} to name")
-        width = rows.features.shape[1] if isinstance(rows.features, np.ndarray) else 1
-        size = len(rows) + 1 if whole else min(_BLOCK_ROWS, 1 + _BLOCK_VALUES // width)
+        rows = replace(rows, reading=rows.reading or source.options.reading())
+        width = 1 + rows.features.shape[1] if isinstance(rows.features, np.ndarray) else 1
+        size = len(rows) + 1 if source.whole else min(_BLOCK_ROWS, 1 + _BLOCK_VALUES // width)
         yield from (rows[block] for block in blocks(len(rows), size))
 
 

@@ -1,13 +1,15 @@
 """A block of rows: the one form that data takes past the readers."""
 
+import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import Kind as Kind
+from manyclass_core.data.options import Reading
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
@@ -19,6 +21,15 @@ class Sparse:
 
     indices: Ragged
     values: Array
+
+    @classmethod
+    def of(cls, matrix: Any) -> Self:
+        """From any of SciPy's sparse matrices, which is left as it was."""
+        if not (matrix := matrix.tocsr()).has_canonical_format:
+            (matrix := matrix.copy()).sum_duplicates()
+        indices = Ragged(np.asarray(matrix.indices, np.int64), np.asarray(matrix.indptr, np.int64))
+        with np.errstate(over="ignore"):  # What overflows is refused later, with its row.
+            return cls(indices, matrix.data.astype(np.float32, copy=False))
 
     def __len__(self) -> int:
         return len(self.indices)
@@ -45,6 +56,7 @@ class Rows:
     groups: Array | None = None  # uint64; equal groups stay on one side of the validation split
     ids: Strings | None = None  # passed through to predictions; never sent to a worker
     columns: tuple[str, ...] = ()  # the table columns that the features came from, in order
+    reading: Reading = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.features)
@@ -57,6 +69,7 @@ class Rows:
             None if self.groups is None else self.groups[rows],
             None if self.ids is None else self.ids[rows],
             self.columns,
+            self.reading,
         )
 
     @classmethod
@@ -75,6 +88,7 @@ class Rows:
             np.concatenate(groups) if groups else None,
             Strings.join(ids) if len(ids) == len(parts) else None,
             parts[0].columns,
+            parts[0].reading,
         )
 
     def to_arrays(self) -> Arrays:
@@ -90,6 +104,8 @@ class Rows:
             arrays |= prefixed("labels", self.labels.to_arrays())
         if self.columns:
             arrays |= prefixed("columns", Strings.of(self.columns).to_arrays())
+        if self.reading:
+            arrays["reading"] = np.frombuffer(json.dumps(self.reading).encode(), np.uint8)
         extras = {"weights": self.weights, "groups": self.groups}
         return arrays | {name: array for name, array in extras.items() if array is not None}
 
@@ -109,7 +125,8 @@ class Rows:
         sparse = isinstance(features, Sparse) and features
         if len(sizes) > 1 or (sparse and len(sparse.values) != len(sparse.indices.values)):
             raise InputError("the arrays are damaged: their lengths differ")
-        return cls(features, labels, weights, groups, columns=tuple(columns))
+        reading = json.loads(arrays["reading"].tobytes()) if "reading" in arrays else {}
+        return cls(features, labels, weights, groups, None, tuple(columns), reading)
 
 
 def _join_features(parts: Sequence[Features]) -> Features:

@@ -3,12 +3,13 @@
 import io
 from typing import Annotated, Any
 
-import pyarrow as pa
 from fastapi import FastAPI, HTTPException, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from manyclass_core.data.objects import as_rows
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.readers.json_files import mended
 from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
@@ -68,7 +69,7 @@ def create_app(live: LiveModel, address: str, access: Access) -> FastAPI:
             if len(body) > MAX_BODY_BYTES:
                 raise HTTPException(413, f"a request may hold {MAX_BODY_BYTES:,} bytes")
         try:
-            answer = await run_in_threadpool(_answer, live.model, body)
+            answer = await run_in_threadpool(_answer, live.model, bytes(body))
         except InputError as error:
             raise HTTPException(422, str(error)) from error
         except ValidationError as error:
@@ -85,8 +86,8 @@ def create_app(live: LiveModel, address: str, access: Access) -> FastAPI:
     return app
 
 
-def _answer(model: Model, body: bytearray) -> bytes:
-    question = Question.model_validate_json(body)
+def _answer(model: Model, body: bytes) -> bytes:
+    question = Question.model_validate_json(mended(body))
     if len(question.rows) * min(question.k, len(model.classes)) > MAX_ANSWERS:
         raise HTTPException(413, f"rows × k may be at most {MAX_ANSWERS:,}")
     lines = io.BytesIO()
@@ -95,18 +96,13 @@ def _answer(model: Model, body: bytearray) -> bytes:
 
 
 def _rows_of(rows: list[Any], model: Model) -> Rows:
-    if model.kind == "sparse":
+    named = model.columns and all(isinstance(row, dict) for row in rows)
+    if model.kind == "sparse" and not (named and model.columns[0] in rows[0]):
         return as_rows(_sparse_matrix(_SPARSE_ROWS.validate_python(rows)))
-    if model.columns and all(isinstance(row, dict) for row in rows):
-        for name in model.columns:
-            if any(name not in row for row in rows):
-                raise InputError(f"rows: each needs the column {name!r}")
-        try:
-            table = pa.table({name: [row[name] for row in rows] for name in model.columns})
-        except (pa.ArrowException, OverflowError) as error:
-            raise InputError(f"rows: {error}") from error
-        return as_rows(table, columns=model.columns)
-    return as_rows(rows)
+    for name in model.columns if named else ():
+        if any(name not in row and name.partition(".")[0] not in row for row in rows):
+            raise InputError(f"rows: each needs the column {name!r}")
+    return as_rows(rows, options=ReadOptions().expecting(model.kind, model.columns))
 
 
 def _sparse_matrix(rows: list[dict[int, float]]) -> Any:

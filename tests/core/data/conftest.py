@@ -1,8 +1,7 @@
 import pytest
 
-from manyclass_core.data import source
-from manyclass_core.data.options import ReadOptions
-from manyclass_core.data.read import read_rows
+from manyclass_core.data.read import ReadOptions, read_rows
+from manyclass_core.data.readers import source
 
 
 @pytest.fixture(scope="module")
@@ -25,4 +24,4 @@ def read(folder):
 @pytest.fixture
 def tiny_blocks(monkeypatch):
     """Text files arrive a line or two at a time."""
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 8)
+    monkeypatch.setattr(source, "BLOCK_BYTES", 8)

@@ -1,5 +1,4 @@
 import gzip
-import io
 
 import numpy as np
 import pytest
@@ -11,14 +10,10 @@ from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import save_tensors
 from tests.core.data.plain import features, labels
+from tests.core.data.saving import saved
 
 X = np.arange(12).reshape(4, 3)
 y = np.array(["b", "a", "b", "é"])
-
-
-def saved(save, *arrays, **named):
-    save(buffer := io.BytesIO(), *arrays, **named)
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", ">f4", "i1", "u8", "?"])
@@ -85,7 +80,7 @@ def test_gzipped_arrays_and_tensor_files_are_read(read, tmp_path):
     assert features(read(gzip.compress(saved(np.savez, X=X, y=y)), ".npz.gz")) == X.tolist()
     save_tensors(path := tmp_path / "shard", as_rows(X, y).to_arrays())
     assert is_mapped(path) and labels(read_rows(path, part=(0, 3))) == [["b"], ["é"]]
-    save_tensors(path, {"weights": X})
+    save_tensors(path, {"weights": X, "bias": X[0]})
     with pytest.raises(InputError, match="holds no rows"):
         read_rows(path, ReadOptions(labelled=False))
 
@@ -94,7 +89,7 @@ def test_gzipped_arrays_and_tensor_files_are_read(read, tmp_path):
     ("content", "suffix", "message"),
     [
         (saved(np.savez, X=X, y=y.astype(object)), ".npz", "y: holds pickled objects"),
-        (saved(np.savez, X=X), ".npz", "no array named 'y' among 'X'"),
+        (saved(np.savez, X=X, k=y), ".npz", "no array named 'y' among 'X', 'k'"),
         (saved(np.savez, X, y), ".npz", "no array named 'X' among 'arr_0', 'arr_1'"),
         (saved(np.savez, X=X, y=y[:3]), ".npz", "4 rows but 3 labels"),
         (saved(np.savez, X=X[:0], y=y[:0]), ".npz", "there are no rows"),

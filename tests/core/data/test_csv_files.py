@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyclass_core.data import source
+from manyclass_core.data.readers import source
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 
@@ -144,7 +144,7 @@ def test_a_matrix_saved_as_text_is_numbers_and_not_words(read, folder, content, 
 )
 @pytest.mark.parametrize("block", [12, 1000])
 def test_what_cannot_be_read_is_named(read, monkeypatch, block, content, message):
-    monkeypatch.setattr(source, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(source, "BLOCK_BYTES", block)
     with pytest.raises(InputError, match=f"data.csv: {message}"):
         read(content, ".csv")
 
@@ -154,5 +154,5 @@ def test_what_cannot_be_read_is_named(read, monkeypatch, block, content, message
 def test_whatever_a_csv_writer_wrote_reads_back_wherever_blocks_end(read, texts, block):
     csv.writer(file := io.StringIO()).writerows([("text", "label"), *((t, "x") for t in texts)])
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(source, "BLOCK_CHARACTERS", block)
+        patch.setattr(source, "BLOCK_BYTES", block)
         assert features(read(file.getvalue(), ".csv")) == texts

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyclass_core.data import scanner
+from manyclass_core.data.readers import scanner
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 

@@ -3,16 +3,13 @@ import gzip
 import io
 import json
 import lzma
-import zipfile
 from dataclasses import asdict
 
 import pytest
 from scipy import sparse
 
-from manyclass_core.data import source
-from manyclass_core.data.options import ReadOptions
-from manyclass_core.data.read import read_blocks, read_rows
-from manyclass_core.data.source import expand
+from manyclass_core.data.read import ReadOptions, expand, read_blocks, read_rows
+from manyclass_core.data.readers import source
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 
@@ -20,7 +17,7 @@ from tests.core.data.plain import features, labels
 def test_options_are_plain_json_and_checked():
     options = ReadOptions(columns=["a", "b"], ignore=["c"], format="csv")
     assert ReadOptions(**json.loads(json.dumps(asdict(options)))) == options
-    for bad in ({"format": "xlsx"}, {"encoding": "rot13"}, {"label_separator": ""}):
+    for bad in ({"format": "xls"}, {"encoding": "rot13"}, {"label_separator": ""}):
         with pytest.raises(InputError):
             ReadOptions(**bad)
 
@@ -86,13 +83,6 @@ def test_a_cut_gzip_stream_and_an_endless_line_are_refused(read, tiny_blocks, mo
     monkeypatch.setattr(source, "LONGEST_LINE", 50)
     with pytest.raises(InputError, match="line 2: longer than 50"):
         read("1 1:1\n2" + " 1:1" * 50, ".svm")
-
-
-def test_a_workbook_is_refused_as_one(tmp_path):
-    with zipfile.ZipFile(path := tmp_path / "book.xlsx", "w") as book:
-        book.writestr("xl/workbook.xml", "<workbook/>")
-    with pytest.raises(InputError, match=r"book\.xlsx: a workbook .* save it as CSV"):
-        read_rows(path)
 
 
 def test_a_small_file_that_would_take_much_memory_is_refused(read):

@@ -1,32 +1,20 @@
-import io
-import json
-
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 
-from manyclass_core.data import table_files
 from manyclass_core.data.read import read_blocks
+from manyclass_core.data.readers import arrow_files
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
+from tests.core.data.saving import jsonl, parquet
 
 X = np.arange(18, dtype=np.float32).reshape(6, 3)
 y = list("abcabc")
 
 
-def parquet(**columns):
-    pq.write_table(pa.table(columns), file := io.BytesIO(), row_group_size=3)
-    return file.getvalue()
-
-
-def jsonl(*rows):
-    return "".join(json.dumps(row) + "\n" for row in rows)
-
-
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(table_files, "_BATCH_ROWS", 2)
+    monkeypatch.setattr(arrow_files, "_BATCH_ROWS", 2)
 
 
 @pytest.mark.parametrize(
@@ -103,10 +91,10 @@ def test_a_json_string_that_looks_like_a_date_stays_as_written(read):
     [
         (jsonl({"a": 1, "label": 1}) * 2 + '\n{"a": 1,\n', ".jsonl", "line 4: .*character 9"),
         ('{"a": 1, "label": 1}\n{"a": NaN}\n', ".jsonl", "(line|row) 2.*NaN"),
-        (jsonl({"a": 1, "label": 1}, {"a": "x"}), ".jsonl", "line 2: .*from number to string"),
+        (jsonl({"a": 1, "label": 1}, {"a": "x"}), ".jsonl", "row 2, column 'a': 'x' is not a"),
         (jsonl({"a": 1, "label": 1}, {"label": 2}), ".jsonl", "row 2, column 'a': .* missing"),
-        (jsonl({"a": 1, "label": 0.5}), ".jsonl", "column 'label' must hold integers or strings"),
-        (jsonl([{"a": 1, "label": 1}]), ".json", "holds a JSON array"),
+        (jsonl({"a": 1, "label": 0.5}), ".jsonl", "column 'label': 0.5 is not a whole number"),
+        ('[{"a": 1, "label": 1}', ".json", "row 2: unusable JSON"),
         (parquet(a=[1], label=[1])[:-5], ".parquet", "not a readable Parquet file"),
         (parquet(u=[[1]], v=[[2]], label=[1]), ".parquet", "cannot tell .*vectors: 'u', 'v'"),
     ],

@@ -3,18 +3,25 @@
 Plain text is the same format with no labels. There every line is a row, so predictions line up.
 """
 
+import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from manyclass_core.data.arrow import from_strings, to_labels
+from manyclass_core.data.labels import Labels
+from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
+from manyclass_core.data.readers.scanner import scan
+from manyclass_core.data.readers.source import Source, count
 from manyclass_core.data.rows import Rows
-from manyclass_core.data.scanner import scan
-from manyclass_core.data.source import Source, count
+from manyclass_core.data.tables.label_cells import replaced, tidied, without_repeats
+from manyclass_core.data.tables.spelling import check_unjoined, two_readings
 from manyclass_core.numerics.arrays import Array
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
 _WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()
+_JOINED = re.compile(r"\w([,;|])($|__label__)")
 _NEWLINE, _SPACE = b"\n "
 
 
@@ -29,14 +36,27 @@ def read_fasttext(source: Source) -> Iterator[Rows]:
         content = np.frombuffer(block, np.uint8)
         scan(_split, content, text, text_starts, names, name_starts, label_starts)
         rows = Rows(Strings(text[: text_starts[-1]].copy(), text_starts))
-        if source.options.labelled:  # Predicting is spared this import.
-            from manyclass_core.data.arrow import as_typed, labels_of_strings
-
-            labels = labels_of_strings(Strings(names, name_starts), label_starts, as_typed)
+        if source.options.labelled:
+            words = Strings(names, name_starts)[: label_starts[-1]]
+            labels = _labels(
+                to_labels(from_strings(words)).grouped(np.diff(label_starts)), source.options
+            )
             filled = np.diff(text_starts + labels.codes.starts) > 0
             rows = Rows(rows.features, labels)
             rows = rows if filled.all() else rows[np.flatnonzero(filled)]
         yield rows
+
+
+def _labels(words: Labels, options: ReadOptions) -> Labels:
+    names = words.names.tolist() if words.names.dtype == object else []
+    if names and (separator := options.choice("label_separator")):
+        parts = [name.replace("__label__", separator).split(separator) for name in names]
+        words = replaced(words, parts)
+    elif options.choice("labels_as") != "written" and re.search("[,;|]", "".join(names)):
+        for found in filter(None, map(_JOINED.search, names)):
+            raise two_readings(f"__label__{found.string}", f"--label-separator '{found[1]}'")
+        check_unjoined(names)
+    return without_repeats(tidied(words, untyped=True))
 
 
 def _split(

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from manyclass_core.data.arrow import from_strings, to_labels
 from manyclass_core.data.checks import FLOAT32_MAX, quoted
 from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.data.readers.scanner import scan
+from manyclass_core.data.readers.source import Source, count
 from manyclass_core.data.rows import Rows, Sparse
-from manyclass_core.data.scanner import scan
-from manyclass_core.data.source import Source, count
+from manyclass_core.data.tables.label_cells import renamed, without_repeats
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 
@@ -54,10 +56,10 @@ def _block_rows(block: bytes, line: int, keep_bare: bool, labelled: bool) -> Row
         raise _complaint(block, bad, line)
     features = Sparse(Ragged(indices[: starts[rows]], starts[: rows + 1]), values[: starts[rows]])
     labels = None
-    if labelled:  # Predicting is spared this import.
-        from manyclass_core.data.arrow import labels_of_strings
-
-        labels = labels_of_strings(names, label_starts[: rows + 1], _as_number)
+    if labelled:
+        words = to_labels(from_strings(names[: label_starts[rows]]))
+        words = renamed(words, _as_number) if words.names.dtype == object else words
+        labels = without_repeats(words.grouped(np.diff(label_starts[: rows + 1])))
     return Rows(features if ordered else _sorted_and_summed(features), labels)
 
 

@@ -4,7 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from manyclass_core.data.checks import listed, quoted
+from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
+
+
+def numbered(width: int) -> list[str]:
+    """The names of columns that have none."""
+    return [f"column{place + 1}" for place in range(width)]
 
 
 class Names:
@@ -17,7 +23,8 @@ class Names:
             self._alike[name.strip().casefold()].append(name)
 
     def find(self, wanted: str) -> str | None:
-        alike = self._alike[wanted.strip().casefold()]
+        key = wanted.strip().casefold()
+        alike = self._alike[key] or self._alike[f"column{key}"] * key.isdecimal()
         matches = [name for name in alike if name == wanted] or alike
         if len(matches) > 1:
             raise InputError(f"{len(matches)} {self._noun}s are named {quoted(wanted)}")
@@ -29,5 +36,14 @@ class Names:
             raise InputError(f"no {self._noun} named {quoted(wanted)} among {among}{remedy}")
         return name
 
-    def chosen(self, wanted: str | None) -> str | None:
-        return None if wanted is None else self.require(wanted)
+    def roles(self, options: ReadOptions, label: str, remedy: str) -> dict[str, str]:
+        """Which is the label, the weight, the group and the id, of those that there are."""
+        found = {}
+        for role, usual in (("label", label), ("weight", ""), ("group", ""), ("id", "id")):
+            given = getattr(options, role)
+            tried = [given] if given else [options.remembered.get(role), usual] * bool(usual)
+            if name := next(filter(None, map(self.find, filter(None, tried))), None):
+                found[role] = name
+            elif options.labelled if role == "label" else given:
+                self.require(options.choice(role) or usual, remedy if role == "label" else "")
+        return found

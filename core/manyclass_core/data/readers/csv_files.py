@@ -1,0 +1,200 @@
+"""CSV and TSV, parsed by Arrow. Only numbers are converted, so that labels stay as typed."""
+
+import re
+from collections.abc import Container, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from itertools import chain
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from manyclass_core.data import arrow
+from manyclass_core.data.checks import quoted, refusing
+from manyclass_core.data.ragged import Strings
+from manyclass_core.data.readers.csv_header import Header, find_header
+from manyclass_core.data.readers.formats import holds_bare_vectors
+from manyclass_core.data.readers.source import LONGEST_LINE, Source
+from manyclass_core.data.rows import Rows
+from manyclass_core.data.tables.contents import split_vectors
+from manyclass_core.data.tables.layout import Layout
+from manyclass_core.data.tables.names import numbered
+from manyclass_core.errors import InputError
+
+_QUOTED = rb'"(?:[^"]++|"")*+"'
+_TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\W*")
+_BLANKS = " \t\xa0\ufeff"
+
+Block = tuple[int, bytes, bool]  # Its first line, whole records, and whether quotes enclose cells.
+
+
+def read_csv(source: Source) -> Iterator[Rows]:
+    lines = source.line_blocks()
+    if bare := source.options.kind != "text" and holds_bare_vectors(source):
+        lines = ((line, _tabbed(block)) for line, block in lines)
+    if (first := next((pair for pair in lines if not pair[1].isspace()), None)) is None:
+        return
+    if bare:
+        header = Header("\t", numbered(first[1].lstrip().partition(b"\n")[0].count(b"\t") + 1), 0)
+    else:
+        header = find_header(source.head, source.options)
+    blocks = _whole_records(_below(header, chain([first], lines)), header)
+    if (sample := next(filter(len, (_table(block, header) for block in blocks)), None)) is None:
+        return
+    layout = Layout(sample, source.options, source.keys, header.delimiter)
+    yield from _unless_totalled(layout, sample, blocks, header, source.batch_bytes)
+
+
+def _unless_totalled(
+    layout: Layout, sample: pa.Table, blocks: Iterator[Block], header: Header, size: int
+) -> Iterator[Rows]:
+    last, sums, totals = sample, np.zeros(1), False
+
+    def tables() -> Iterator[pa.Table]:
+        nonlocal last
+        yield sample
+        with ThreadPoolExecutor(2) as pool:
+            for table in pool.map(lambda b: _table(b, header, layout.plain), blocks, buffersize=2):
+                last = table if len(table) else last
+                yield table
+
+    for rows in layout.read(tables(), size):
+        yield rows
+        if isinstance(features := rows.features, np.ndarray):
+            sums = sums + features.sum(axis=0)
+            totals = features[-1].any() and np.allclose(2 * features[-1], sums, rtol=1e-3)
+    if totals and any(_TOTAL.fullmatch(str(column[-1])) for column in last.itercolumns()):
+        raise InputError("the last row holds the totals of the others; remove it")
+
+
+def _below(header: Header, blocks: Iterable[tuple[int, bytes]]) -> Iterator[tuple[int, bytes]]:
+    """The first few rows come apart, since they are read as strings to choose the layout by."""
+    for line, block in blocks:
+        if (above := header.lines + 1 - line) < 0:
+            yield line, block
+        elif skipped := re.match(rb"(?:.*\n){%d}" % above, block):
+            start = skipped.end()
+            cut = block.find(b"\n", start + (1 << 18)) + 1 or len(block)
+            yield line + above, block[start:cut]
+            yield line + block.count(b"\n", 0, cut), block[cut:]
+
+
+def _tabbed(block: bytes) -> bytes:
+    vectors = split_vectors(arrow.lines(re.sub(rb"#.*", b"", block)).cast(pa.string()))
+    lines = pc.binary_join(vectors, arrow.scalar("\t").cast(pa.string()))
+    return "\n".join([*lines.to_pylist(), ""]).encode()
+
+
+def _whole_records(blocks: Iterable[tuple[int, bytes]], header: Header) -> Iterator[Block]:
+    """Blocks that end outside quotes. Left alone, Arrow lets a stray quote swallow later rows."""
+    edge = re.escape(header.delimiter.encode()) + rb"\n"
+    # A quote either opens a cell, and must then also close it, or stands inside a plain cell.
+    enclosing, inner = rb"(?<![^%b])%b *(?=[%b])" % (edge, _QUOTED, edge), rb'(?<=[^%b])"' % edge
+    sound = re.compile(rb'(?:[^"]*+(?:%b|%b))*+[^"]*+' % (enclosing, inner))
+    padding = re.compile(rb"((?<![^%b ])%b)|(?<=[%b]) +" % (edge, _QUOTED, edge))
+    escaping = re.compile(rb'(?s)(?<![^%b])"(?:[^"\\]++|\\.)*+"(?=[%b])' % (edge, edge))
+    held, first = b"", 0
+    for line, more in chain((pair for pair in blocks if pair[1]), [(0, b"")]):
+        first, block, held = first if held else line, held + more, b""
+        if b'"' not in block:
+            yield first, block, False
+            continue
+        block = padding.sub(rb"\1", block) if header.spaced else block
+        if _neatly_quoted(block, header) or (end := next(sound.finditer(block)).end()) == len(
+            block
+        ):
+            yield first, block, True
+        elif b'\\"' in block and sound.fullmatch(doubled := escaping.sub(_doubled, block)):
+            yield first, doubled, True
+        elif more and len(block) < LONGEST_LINE and not re.compile(_QUOTED).match(block, end):
+            held = block
+        elif header.delimiter == "\t":  # Many programs write a TSV with no quoting.
+            yield first, block, False
+        else:
+            first += block.count(b"\n", 0, end)
+            raise InputError(f"line {first}: a quote opens a cell but does not close it")
+
+
+def _doubled(cell: re.Match[bytes]) -> bytes:
+    """Spark and R put a backslash before a quote, where others double it."""
+    return re.sub(rb'\\(")|\\(\\)', rb"\1\1\2", cell[0])
+
+
+def _neatly_quoted(block: bytes, header: Header) -> bool:
+    """Whether quotes come in pairs that hug their cells, as CSV writers leave them. It is quick."""
+    content = np.frombuffer(block, np.uint8)
+    quotes = np.flatnonzero(content == ord('"'))
+    edges = np.isin(np.arange(256), list(f'"\n{header.delimiter}'.encode()))
+    outside = content[quotes[::2] - 1], content[quotes[1::2] + 1]  # Place −1 holds a newline.
+    return len(quotes) % 2 == 0 and all(edges.take(side).all() for side in outside)
+
+
+def _table(block: Block, header: Header, numeric: Container[str] = ()) -> pa.Table:
+    if numeric:
+        with suppress(InputError):  # The layout reads numbers that Arrow cannot, or says why not.
+            return _parse(*block, header, numeric)
+    return _data_rows(_parse(*block, header, ()))
+
+
+def _parse(
+    line: int, block: bytes, quoting: bool, header: Header, numeric: Container[str]
+) -> pa.Table:
+    ragged = []
+
+    def on_ragged(row: arrow_csv.InvalidRow) -> str:
+        if row.text.replace(header.delimiter, "").strip():
+            ragged.append(row)
+        return "error" if ragged else "skip"
+
+    types = {
+        str(place): pa.float64() if name in numeric else pa.large_string()
+        for place, name in enumerate(header.names)
+    }
+    # Arrow refuses an empty file, and leaves an empty line out.
+    block = block or b"\n"
+    reading = arrow_csv.ReadOptions(
+        use_threads=False, block_size=len(block), column_names=list(types)
+    )
+    parsing = arrow_csv.ParseOptions(
+        delimiter=header.delimiter, quote_char=quoting and '"', invalid_row_handler=on_ragged
+    )
+    converting = arrow_csv.ConvertOptions(check_utf8=False, column_types=types, null_values=[])
+    with refusing(f"from line {line} on", pa.ArrowException):
+        try:
+            table = arrow_csv.read_csv(pa.BufferReader(block), reading, parsing, converting)
+        except pa.ArrowInvalid as error:
+            if not ragged:
+                raise
+            text, found = ragged[0].text, ragged[0].actual_columns
+            line += (b"\n" + block).partition(f"\n{text}\n".encode())[0].count(b"\n")
+            cause = f"{found} cells where the header has {len(types)}"
+            raise InputError(f"line {line}: {cause}, in {quoted(text)}") from error
+    return table.rename_columns(header.names)
+
+
+def _data_rows(table: pa.Table) -> pa.Table:
+    """Less the rows of bare delimiters that spreadsheets leave, and the headers that `cat` does.
+
+    In a table of one column, either could be a row's text.
+    """
+    if table.num_columns == 1:
+        return table
+    names = [name.lower() for name in table.column_names]
+    no_data = arrow.from_strings(Strings.of(["", *names]))
+    suspects, cells = np.arange(len(table)), table
+    for place in reversed(range(len(names))):
+        column = pc.utf8_lower(pc.utf8_trim(cells.column(place), _BLANKS))
+        if not (among := arrow.plain(pc.is_in(column, no_data))).true_count:
+            return table
+        suspects, cells = suspects[arrow.to_numbers(among) > 0], cells.filter(among)
+    kept = np.ones(len(table), np.bool_)
+    for at, *row in zip(suspects, *(c.to_pylist() for c in cells.itercolumns()), strict=True):
+        row = [cell.strip(_BLANKS).lower() for cell in row]
+        if row != names and sorted(row) == sorted(names):
+            raise InputError(
+                "a second header has the columns in another order; give the files apart"
+            )
+        kept[at] = any(row) and row != names
+    return table.filter(arrow.from_numbers(kept))

@@ -1,0 +1,261 @@
+"""Arrow tables to rows: which column plays which part, wherever the table came from."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from manyclass_core.data import arrow
+from manyclass_core.data.arrow import ArrowArray
+from manyclass_core.data.checks import as_float32, listed, located, quoted, refusing
+from manyclass_core.data.options import Kind, ReadOptions
+from manyclass_core.data.rows import Features, Rows, Sparse
+from manyclass_core.data.tables import metadata
+from manyclass_core.data.tables.contents import (
+    content_of,
+    holds_codes,
+    is_doubtful,
+    matrix_of,
+    sparse_of,
+)
+from manyclass_core.data.tables.label_cells import LabelColumn, group_keys, tidied
+from manyclass_core.data.tables.names import Names, numbered
+from manyclass_core.data.tables.numbers import CellError, Numbers
+from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import Array
+
+Keys = Mapping[str, str]  # Columns that a file's path gives, as in label=bird/x.parquet.
+
+
+class Layout:
+    """Chosen from a table's first rows, then applied to each of its batches in order.
+
+    Every cell of a table with a `delimiter` is a string that a person may have typed.
+    """
+
+    def __init__(
+        self, sample: pa.Table, options: ReadOptions, keys: Keys, delimiter: str = ""
+    ) -> None:
+        self._options, self._untyped, self._first_row = options, bool(delimiter), 1
+        self._widths: dict[str, int] = {}
+        # Semicolons come from where 1.200 is twelve hundred. Elsewhere a point is taken on trust.
+        usual = options.remembered.get("decimal")
+        trusted = delimiter in ("", ",") or (delimiter != ";" and usual != ",")
+        self.numbers = Numbers(options.decimal, trusted, usual)
+        stored = sample.column_names
+        self._keys = {key: value for key, value in keys.items() if not Names(stored).find(key)}
+        self._paths = {
+            path: steps for f in sample.schema for path, steps in _paths(f.type, [f.name])
+        }
+        self._paths |= {name: [name] for name in stored}
+        top = [*stored, *self._keys]
+        names = Names([*top, *(path for path, steps in self._paths.items() if steps[1:])])
+        unnamed = stored == numbered(len(stored))
+        remedy = "; choose one with --label" + ", or use --no-header" * (
+            self._untyped and not unnamed
+        )
+        self._roles = names.roles(options, "label", remedy)
+        aside = {*self._roles.values(), *map(names.require, options.ignore)}
+        if not options.labelled:
+            self._roles.pop("label", None)
+
+        wanted = [] if options.labels_only else list(options.columns)
+        if not all(map(names.find, wanted)):
+            if unnamed and not options.labelled and len(wanted) == len(stored):
+                wanted = stored  # Like an array, it is taken in the model's order.
+            elif not unnamed and all(re.fullmatch(r"column\d+", name) for name in wanted):
+                wanted = []  # The model's columns had no names to match.
+        self._features = [names.require(name) for name in wanted]
+        if (label := self._roles.get("label")) in self._features:
+            raise InputError(f"column {quoted(str(label))} cannot be both label and feature")
+        aside |= metadata.indexes(sample.schema)
+        free = self._features or [names.require(name) for name in top if name not in aside]
+        self._contents = {name: content_of(self._column(sample, name)) for name in free}
+        self._kind = options.kind if wanted else None
+        if not (wanted or options.labels_only):
+            self._features, self._kind = self._choose(sample)
+        self._kind = self._kind or self._kind_of(sample)
+
+        self._labels = LabelColumn(
+            options, self._untyped, metadata.class_names(sample.schema, label or "")
+        )
+        used = [*self._features, *self._roles.values()]
+        self.needed = list(dict.fromkeys(self._paths[n][0] for n in used if n in self._paths))
+        left_out = [name for name in top if name not in {*used, *self.needed}]
+        self._reading = options.reading(**self._roles, left_out=left_out[:100])
+        # A bare matrix gives its columns no names for later tables to match.
+        self._columns = (
+            () if unnamed and not left_out and not self._roles else tuple(self._features)
+        )
+
+    @property
+    def numeric(self) -> set[str]:
+        """The columns that will be read as numbers or vectors, and as nothing else."""
+        return set() if self._kind == "text" else set(self._features) - set(self._roles.values())
+
+    @property
+    def plain(self) -> set[str]:
+        """Those of them that a parser may convert to floats itself."""
+        plain = self.numbers.plain and all(self._contents[n] == "numbers" for n in self._features)
+        return self.numeric if plain else set()
+
+    def read(self, tables: Iterable[pa.Table], size: int) -> Iterator[Rows]:
+        """In batches of `size` bytes or so, since each batch has its classes to number anew."""
+        held, total = list[pa.Table](), 0
+        for table in filter(len, tables):
+            if held and (total >= size or table.schema != held[0].schema):
+                yield self.rows(pa.concat_tables(held))
+                held, total = [], 0
+            held.append(table)
+            total += table.nbytes
+        if held:
+            yield self.rows(pa.concat_tables(held))
+
+    def rows(self, table: pa.Table) -> Rows:
+        found: dict[str, Any] = {}
+        with refusing(f"column {listed(self._features)}", pa.ArrowException):
+            features = self._read_features(table)
+        for role, name in self._roles.items():
+            column = self._column(table, name)
+            if role == "weight":
+                found["weights"] = as_float32(self._numbers(table, [name])[:, 0])
+                continue
+            with located(f"column {quoted(name)}"), _naming_fields(name, column):
+                found[f"{role}s"] = self._read_names(role, column)
+        self._first_row += len(table)
+        return Rows(features, **found, columns=self._columns, reading=self._reading)
+
+    def _choose(self, sample: pa.Table) -> tuple[list[str], Kind | None]:
+        """The feature columns, where the user named none."""
+        vectors, numbers, texts, others = (
+            [name for name, own in self._contents.items() if own == content]
+            for content in ("vectors", "numbers", "text", "other")
+        )
+        texts = [name for name in texts if name not in self._keys]
+        named = [*numbers, *texts] or [name for name in self._contents if name not in vectors]
+        kind, text = self._options.kind, Names(named).find("text")
+        if kind != "text" and len(vectors) == 1:
+            labels = self._column(sample, name) if (name := self._roles.get("label")) else None
+            rivals = not kind and (numbers or texts)
+            if not (rivals and is_doubtful(self._column(sample, vectors[0]), labels)):
+                return vectors, kind
+        codes = all(holds_codes(self._column(sample, name)) for name in vectors)
+        if text and (kind == "text" or (codes and not kind)):
+            return [text], "text"
+        stored = [name for name in numbers if name not in self._keys]
+        if len(texts) == 1 and (kind == "text" or not (stored or vectors or others)):
+            return texts, "text"
+        # A number in a folder's name may be a partition's key, or just a name such as lr=0.1.
+        if (
+            stored
+            and not vectors
+            and (kind == "dense" or not (texts or others or numbers != stored))
+        ):
+            return stored, "dense"
+        groups = {"vectors": vectors, "numbers": numbers, "text": texts, "other types": others}
+        found = "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
+        if not found:
+            raise InputError(f"no column holds features among {listed(sample.column_names)}")
+        remedy = "choose with --text or --vector, or leave some out with --ignore"
+        raise InputError(f"cannot tell which columns are the features ({found}); {remedy}")
+
+    def _kind_of(self, sample: pa.Table) -> Kind:
+        """Of the chosen columns, where neither the user nor a model has said."""
+        contents = {self._contents[name] for name in self._features}
+        columns = (self._column(sample, name) for name in self._features)
+        if "text" in contents:
+            if not all(arrow.is_string(c.type) or c.null_count == len(c) for c in columns):
+                raise InputError("mixes text and numbers: encode the text, or give it alone")
+            return "text"
+        if len(self._features) == 1 and pa.types.is_struct((column := next(columns)).type):
+            with self._naming_cells(self._features, len(column)):
+                matrix = sparse_of(column, 0 if "type" in column.type.names else None)
+            # Spark stores each vector in whichever form is smaller, even where most are full.
+            return "dense" if matrix.shape[1] <= 64 + 16 * matrix.nnz / len(column) else "sparse"
+        return "dense"
+
+    def _read_features(self, table: pa.Table) -> Features:
+        if not self._features:
+            return np.empty((len(table), 0))
+        if self._kind == "text":
+            parts = [self._column(table, name).cast(pa.large_string()) for name in self._features]
+            if parts[1:]:
+                space = arrow.scalar(" ")
+                parts = [pc.binary_join_element_wise(*parts, space, null_handling="replace")]
+            return arrow.to_strings(parts[0])
+        if not any(content == "vectors" for content in map(self._contents.get, self._features)):
+            return self._numbers(table, self._features)
+        parts = []
+        for name in self._features:
+            column = self._column(table, name)
+            with self._naming_cells([name], len(table)):
+                if pa.types.is_struct(column.type) and self._is_sparse(column):
+                    return Sparse.of(sparse_of(column))
+                if self._contents[name] == "vectors":
+                    parts.append(matrix_of(column, self._widths.get(name)))
+                else:
+                    parts.append(self.numbers.of(column)[:, None])
+            self._widths[name] = parts[-1].shape[1]
+        return np.hstack(parts) if parts[1:] else parts[0]
+
+    def _is_sparse(self, column: ArrowArray) -> bool:
+        return len(self._features) == 1 and (
+            self._kind == "sparse" or "type" not in column.type.names
+        )
+
+    def _read_names(self, role: str, column: ArrowArray) -> object:
+        if role == "id":
+            trim = self._untyped and arrow.is_string(column.type)
+            return arrow.to_strings(pc.utf8_trim_whitespace(column) if trim else column)
+        cells = arrow.to_labels(column)
+        if role == "group":
+            return group_keys(tidied(cells, self._untyped), self._first_row)
+        return self._labels.read(cells, arrow.is_list(column.type), self._first_row)
+
+    def _numbers(self, table: pa.Table, names: Sequence[str]) -> Array:
+        with self._naming_cells(names, len(table)):
+            return self.numbers.matrix([self._column(table, name) for name in names])
+
+    def _column(self, table: pa.Table, name: str) -> ArrowArray:
+        if name in self._keys:
+            return pa.repeat(arrow.scalar(self._keys[name]), len(table))
+        root, *steps = self._paths[name]
+        return _within(arrow.plain(table.column(root)), steps)
+
+    @contextmanager
+    def _naming_cells(self, names: Sequence[str], height: int) -> Iterator[None]:
+        try:
+            yield
+        except CellError as error:
+            column, row = divmod(error.position, height)
+            place = f"row {self._first_row + row}, column {quoted(names[column])}"
+            raise InputError(f"{place}: {error}") from error
+
+
+def _paths(type: pa.DataType, steps: list[str]) -> Iterator[tuple[str, list[str]]]:
+    """Fields within a column, which go by names such as subjects.uri."""
+    type = type.value_type if arrow.is_list(type) else type
+    for field in type if pa.types.is_struct(type) else ():
+        yield ".".join(inner := [*steps, field.name]), inner
+        yield from _paths(field.type, inner)
+
+
+def _within(column: ArrowArray, steps: Sequence[str]) -> ArrowArray:
+    if not steps or pa.types.is_null(column.type):
+        return column
+    if arrow.is_list(column.type):
+        starts = arrow.from_numbers(np.append(0, np.cumsum(arrow.list_lengths(column))))
+        return pa.LargeListArray.from_arrays(starts, _within(column.flatten(), steps))
+    if not pa.types.is_struct(column.type) or steps[0] not in column.type.names:
+        raise InputError(f"some rows have no field {quoted(steps[0])}")
+    return _within(arrow.plain(pc.struct_field(column, [steps[0]])), steps[1:])
+
+
+def _naming_fields(name: str, column: ArrowArray) -> AbstractContextManager[None]:
+    fields = [path for path, _ in _paths(column.type, [name])]
+    remedy = f", so choose among {listed(fields)}" if fields else ""
+    return refusing(f"must hold integers or strings{remedy}", pa.ArrowException)
