@@ -96,6 +96,7 @@ class Client:
         """
         request = pb.RunRequest(name=name, settings=_as_json(settings), first_move=first_move)
         options, bundles = options or ReadOptions(), cast(Iterable[Frames], ())
+        train: sources.Local | None = None
         if shards is not None:
             check_shards(shards)
         with ExitStack() as exits:
@@ -105,7 +106,7 @@ class Client:
                 init = path
             if init is not None:
                 model = Model.load(init)
-                options, request.continues = options.expecting(model.kind, model.columns), True
+                options, request.continues = model.read_options(options), True
                 del model
                 model_frames = send_file(Path(init), mapped=False)
             if isinstance(X, WorkerFiles):
@@ -123,7 +124,9 @@ class Client:
                 () if init is None else model_frames,
             )
             status = parsed(RunStatus, self._connection.send("Submit", frames))
-        return Run(status.id, self._connection, self._patience)
+        run = Run(status.id, self._connection, self._patience)
+        run.first_row = sources.first_row(train)
+        return run
 
     def run(self, id: str) -> Run:
         """Attach to a run, whoever submitted it."""

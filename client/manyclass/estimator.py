@@ -160,7 +160,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """X is already validated. Unlike in a file, every column of a data frame is a feature."""
         columns = tuple(getattr(self, "feature_names_in_", ()))
         options = ReadOptions(columns=columns)
-        options = options.expecting(model.kind, model.columns) if model else options
+        options = model.read_options(options) if model else options
         rows = as_rows(X, *others, options=options)
         return replace(rows, columns=rows.columns or columns)
 

@@ -3,10 +3,11 @@
 import os
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from os import PathLike
 from pathlib import Path
 
+from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError, TrainingError, UnreachableError
 from manyclass_core.io.replacing import replacing
 from manyclass_core.model.model import Model
@@ -27,6 +28,8 @@ class Run:
 
     def __init__(self, id: str, connection: Connection, patience: float) -> None:
         self.id = id
+        # Gives the first row that this process submitted. It is no part of the run object.
+        self.first_row: Callable[[], Rows | None] = lambda: None
         self._request = pb.RunId(id=id)
         self._connection = connection
         self._patience = patience

@@ -3,18 +3,19 @@
 import json
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from manyclass_core.data.labels import Labels
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.data.read import is_mapped, read_rows
-from manyclass_core.data.rows import Rows, kind_of
+from manyclass_core.data.read import is_mapped, read_blocks, read_rows
 from manyclass_core.data.readers.paths import expand
+from manyclass_core.data.rows import Rows, kind_of
 from manyclass_core.engine.update import whole
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import DTYPES, save_tensors
@@ -64,6 +65,18 @@ def local_data(
     if in_place and paths and all(is_mapped(path, options) for path in paths):
         return Files([path.resolve() for path in paths], options)
     return read_rows(paths, options)
+
+
+def first_row(data: Local | None) -> Callable[[], Rows | None]:
+    """A copy, so that the other rows need not stay in memory. Files are read only if asked."""
+    if isinstance(data, Files):
+        return lambda: next(read_blocks(data.paths, data.options))[:1]
+    row = data[np.arange(1)] if data else None
+    if row and row.labels:
+        codes = row.labels.codes
+        own = Labels.one_each(row.labels.names[codes.values]).grouped(codes.lengths)
+        row = replace(row, labels=own)
+    return lambda: row
 
 
 def validation_options(options: ReadOptions, train: Local | None, labels: Any) -> ReadOptions:

@@ -91,7 +91,7 @@ def test_rows_may_be_columns_text_or_sparse(service):
         (["text"], {}, "takes dense rows"),
         ([{"p": 1}], {}, "needs the column 'q'"),
         ([{"p": 1, "q": 10**30}], {}, "rows"),
-        ([{"p": 1, "q": 1}, {"p": "x", "q": 1}], {}, "rows"),
+        ([{"p": 1, "q": 1}, {"p": "x", "q": 1}], {}, "row 2, column 'p'"),
         ([{"p": 1, "q": {"r": 1}}], {}, "q"),
     ],
 )
@@ -152,3 +152,12 @@ def test_the_command_swaps_models_without_dropping_a_request(tmp_path, monkeypat
         finally:
             process.terminate()
     assert process.returncode == 0
+
+
+def test_rows_are_read_as_a_files_would_be(service):
+    rows = [{"p": "0.5", "q": 0, "note": 1}, {"p": 0, "q": 1, "note": []}]
+    assert service.best(rows) == ["a", "b"]
+    assert service.best(["[np.float32(0), np.float32(1)]"]) == ["b"]
+    service.switch(fit(["ripe pear", "sweet pear", "[1, 2] saw", "sharp saw"], list("aabb")).best)
+    assert service.best(["pear \ud83d", "saw"]) == ["a", "b"]
+    assert service.best(["[1, 2]"]) == ["b"]

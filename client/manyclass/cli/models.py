@@ -14,6 +14,7 @@ from manyclass.cli import connection_options as flags
 from manyclass.cli.cluster import Threads, become_service, stop_signal
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.outputs import check_output
+from manyclass.cli.reading import as_flags
 from manyclass.cli.scoring import ModelPath, RejectRate, load_model
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
@@ -186,7 +187,7 @@ def serve(
 def _read_for(model: Model, data: list[Path], options: ReadOptions) -> Rows:
     from manyclass_core.data.read import read_rows
 
-    return read_rows(data, options.expecting(model.kind, model.columns))
+    return read_rows(data, model.read_options(options))
 
 
 def _save_changed(before: Model, after: Model, out: Path) -> None:
@@ -211,6 +212,8 @@ def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "takes", f"{summary.kind} rows{width}"
     if summary.columns:
         yield "columns", listed(summary.columns)
+    if summary.reading:
+        yield "read with", as_flags(summary.reading)
     yield "encoded width", f"{summary.encoded_width:,}"
     yield "classes", f"{summary.classes:,}"
     yield "training rows", f"{summary.training_rows:,}"

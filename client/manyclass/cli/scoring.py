@@ -112,7 +112,7 @@ def _each_block[T](
     from manyclass_core.numerics.arrays import blocks
 
     size, earlier = 1 + _RANKED_AT_ONCE // min(k, len(model.classes)), 0
-    for rows in read_blocks(data, options.expecting(model.kind, model.columns)):
+    for rows in read_blocks(data, model.read_options(options)):
         for block in blocks(len(rows), size):
             with located(names_of(data)):
                 try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from manyclass.cli import display
+from manyclass.cli import display, reading
 from manyclass.cli.connection_options import Remote, with_remote
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.method_options import with_settings
@@ -191,11 +191,15 @@ def _showing(client: Client, run: Run, report: Path | None) -> Iterator[None]:
 def _follow(run: Run, remote: Remote, out: Path | None, cluster: LocalCluster | None) -> RunStatus:
     """Show the run until it ends, and save its model. Ctrl-C ends it early."""
     folders = ([out.resolve().parent] if out else []) + ([cluster.folder.parent] if cluster else [])
+    told = False
     try:
         if remote.server:
             print(f"Run {run.id} on {remote.server}", file=sys.stderr)
         with display.progress() as show:
             for status in run.watch():
+                if status.reading and not told:
+                    told = True
+                    reading.show(status, run.first_row)
                 show(status)
                 if status.model_bytes and folders:
                     warn_of_little_room(status.model_bytes, folders)

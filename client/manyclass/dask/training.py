@@ -55,7 +55,7 @@ def train(
     options = options or ReadOptions()
     if init is not None:
         model = init if isinstance(init, Model) else Model.load(init)
-        options = options.expecting(model.kind, model.columns)
+        options = model.read_options(options)
     if valid is not None:
         valid = dict(zip("Xy", valid, strict=True)) if isinstance(valid, tuple) else {"X": valid}
     given = {"X": X, "y": y, "weights": weights, "groups": groups}

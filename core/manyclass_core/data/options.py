@@ -22,6 +22,11 @@ _HABITS = "encoding", "decimal", "no_header", "label_separator", "labels_as"
 _CHOICES = {"format": Format, "kind": Kind, "decimal": Decimal, "labels_as": LabelsAs}
 
 
+def to_remember(reading: Reading) -> dict[str, Any]:
+    """The part that a model applies to later files."""
+    return {name: reading[name] for name in ("label", "id", *_HABITS) if name in reading}
+
+
 @dataclass(frozen=True)
 class ReadOptions:
     """Plain JSON values. None leaves the choice to the reader. A .npz's arrays are its columns."""

@@ -1,7 +1,7 @@
 """What a plan tells the world about itself."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
 Phase = Literal["survey", "projected", "recovery", "finish"]
 
@@ -39,6 +39,8 @@ class Progress:
     unlabelled_rows: int = 0
     classes: int = 0
     width: int = 0
+    # The `kind` of rows, the first `features`, the other columns' roles and the options used.
+    reading: dict[str, Any] = field(default_factory=dict)
     shard_rows: list[int] = field(default_factory=list)
     # Averaging the full model at every step would move 2 × shards × steps × model_bytes.
     steps: int = 0

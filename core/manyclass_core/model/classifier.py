@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from manyclass_core.data.options import Kind
+from manyclass_core.data.options import Kind, Reading, ReadOptions
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.enrolment import Enrolment
 from manyclass_core.model.familiarity import Familiarity
@@ -25,7 +25,12 @@ class Classifier:
     columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
     prototypes: Prototypes | None = None  # of a dense model that has left the closed form
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
+    reading: Reading = field(default_factory=dict)  # its label column, and how rows were read
 
     @property
     def kind(self) -> Kind:
         return self.encoder.kind
+
+    def read_options(self, given: ReadOptions | None = None) -> ReadOptions:
+        """For reading rows as the training rows were, unless the `given` options say otherwise."""
+        return (given or ReadOptions()).expecting(self.kind, self.columns, self.reading)

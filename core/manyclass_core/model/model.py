@@ -35,7 +35,7 @@ class Model(Classifier):
 
     def predict(self, X: Any, k: int = 5) -> Ranking:
         """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`."""
-        return self.rank(as_rows(X, columns=self.columns).features, k)
+        return self.rank(as_rows(X, options=self.read_options()).features, k)
 
     def rank(self, features: Features, k: int = 5, truth: Ragged | None = None) -> Ranking:
         """`predict` for rows already checked. `truth` holds each row's true class positions."""
@@ -49,7 +49,7 @@ class Model(Classifier):
         """This model with the classes in `y` too, each enrolled from its rows with no training."""
         from manyclass_core.updating.classes import add_classes
 
-        return add_classes(self, as_rows(X, y, weights, columns=self.columns))
+        return add_classes(self, as_rows(X, y, weights, options=self.read_options()))
 
     def remove_classes(self, labels: Iterable[int | str] | int | str) -> Model:
         """This model without those classes. The others keep their order of likelihood."""
@@ -60,7 +60,7 @@ class Model(Classifier):
 
     def familiar_with(self, X: Any, y: Any = None) -> Self:
         """This model, with familiarity measured against labelled rows that it did not train on."""
-        rows = as_rows(X, y, columns=self.columns)
+        rows = as_rows(X, y, options=self.read_options())
         if rows.labels is None:
             raise InputError("the known rows need labels")
         evidence = self.rank(rows.features, 5, rows.labels.coded_as(self.classes)).evidence

@@ -56,6 +56,7 @@ def to_arrays(model: Classifier) -> Arrays:
         "columns": model.columns,
         "encoder": model.encoder.name,
         "enrolment": enrolment_to_json(model.enrolment),
+        "reading": dict(model.reading),
         "reject": model.reject,
     }
     return {
@@ -91,6 +92,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
         "columns": tuple(about["columns"]),
+        "reading": dict(about.get("reading", {})),
         "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,
         "network": under("network", arrays),
     }

@@ -1,7 +1,7 @@
 """The facts about a model that `inspect` and `serve` show."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,6 +18,7 @@ class Summary:
     kind: Kind
     features: int | None  # the width of dense rows
     columns: list[str]
+    reading: dict[str, Any]
     encoded_width: int
     classes: int
     training_rows: int  # a row counts once for each of its labels
@@ -38,6 +39,7 @@ class Summary:
             kind=model.kind,
             features=len(encoder.centre) if isinstance(encoder, DenseEncoder) else None,
             columns=list(model.columns),
+            reading=dict(model.reading),
             encoded_width=model.weights.shape[1],
             classes=len(counts),
             training_rows=int(counts.sum()),

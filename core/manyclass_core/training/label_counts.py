@@ -1,13 +1,15 @@
 """A run's first round: what the shards hold, which classes there are, and how to split them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays, positions, union
+from manyclass_core.data.options import to_remember
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Kind, Rows, kind_of
 from manyclass_core.engine.plan import Rounds
@@ -32,6 +34,7 @@ class Dataset:
 
     kind: Kind
     columns: tuple[str, ...]
+    reading: dict[str, Any]  # what the model is to remember of it
     counts: Array  # of each class's examples, float32
     split: SplitRule
     grouped: bool
@@ -55,6 +58,8 @@ def count_labels(run: Run) -> Rounds[Dataset]:
 
     named = [Strings.from_arrays(under("columns", shard)).tolist() for shard in shards]
     columns = _agree("columns", [tuple(own) for own in named if own] or [()])
+    readings = (json.loads(shard["reading"].tobytes()) for shard in shards)
+    reading: dict[str, Any] = next(filter(None, readings), {})
 
     # One shard's names at a time: together they could take shards × classes of memory.
     classes = np.empty(0, np.int64) if run.init is None else run.init.classes
@@ -81,9 +86,11 @@ def count_labels(run: Run) -> Rounds[Dataset]:
     progress = run.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
     progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()
+    progress.reading = {"kind": kind, "features": list(columns[:100]), **reading}
     return Dataset(
         kind,
         columns,
+        to_remember(reading or (run.init.reading if run.init else {})),
         counts.astype(np.float32),
         rule.fitted(counts, progress.rows, int(given.sum()), grouped.any(), *lowest),
         bool(grouped.any()),
@@ -125,6 +132,7 @@ class CountLabels(Task, kind="start.count_labels"):
             "names.values": (2**32,),
             "columns.starts": (MAX_WIDTH + 1,),
             "columns.values": (2**24,),
+            "reading": (2**20,),
             "lowest": (2, _LOWEST),
         }
 
@@ -163,6 +171,7 @@ def _count(work: Work) -> Update:
             "mass": mass[used],
             "anchors": anchors[used],
             "lowest": lowest,
+            "reading": np.frombuffer(json.dumps(rows.reading).encode(), np.uint8),
             **prefixed("columns", Strings.of(rows.columns).to_arrays()),
             **prefixed("names", names_to_arrays(names[used])),
         }

@@ -8,7 +8,6 @@ from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 
 from manyclass_core.data.objects import as_rows
-from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.readers.json_files import mended
 from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
@@ -102,7 +101,7 @@ def _rows_of(rows: list[Any], model: Model) -> Rows:
     for name in model.columns if named else ():
         if any(name not in row and name.partition(".")[0] not in row for row in rows):
             raise InputError(f"rows: each needs the column {name!r}")
-    return as_rows(rows, options=ReadOptions().expecting(model.kind, model.columns))
+    return as_rows(rows, options=model.read_options())
 
 
 def _sparse_matrix(rows: list[dict[int, float]]) -> Any:

@@ -93,7 +93,7 @@ def test_gzipped_arrays_and_tensor_files_are_read(read, tmp_path):
         (saved(np.savez, X, y), ".npz", "no array named 'X' among 'arr_0', 'arr_1'"),
         (saved(np.savez, X=X, y=y[:3]), ".npz", "4 rows but 3 labels"),
         (saved(np.savez, X=X[:0], y=y[:0]), ".npz", "there are no rows"),
-        (saved(np.savez, X=X, y=y)[:-30], ".npz", "not a readable .npz"),
+        (saved(np.savez, X=X, y=y)[:-30], ".npz", "archive .* cut short"),
         (saved(np.save, X)[:-1], ".npy", "cut short"),
         (saved(np.save, X).replace(b"(4, 3), }       ", b"(4000000000, 3)}"), ".npy", "cut short"),
         (saved(np.save, X), ".npy", "holds no labels; give them with --labels"),

@@ -85,7 +85,9 @@ def _rows(arrays: Loaders, options: ReadOptions) -> Rows:
     if not options.labelled:
         roles.pop("label", None)
     left_out = [other for other in arrays if other not in (name, *roles.values())]
-    rows = Rows(features, reading=options.reading(**roles, left_out=left_out[:100]))
+    # In a later table, a column named y would more likely be a feature.
+    told = {role: name for role, name in roles.items() if name != "y"}
+    rows = Rows(features, reading=options.reading(**told, left_out=left_out[:100]))
     return annotated(rows, options, *map(load, map(roles.get, ("label", "weight", "group", "id"))))
 
 

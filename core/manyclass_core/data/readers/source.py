@@ -52,7 +52,8 @@ def _lz4(file: IO[bytes]) -> Any:
 
 def _lone_member(file: IO[bytes]) -> IO[bytes] | None:
     """As pandas and Kaggle zip a table. Other archives are formats of their own."""
-    archive = zipfile.ZipFile(file)
+    with refusing("a zip archive (.zip, .npz or .xlsx) that is cut short", zipfile.BadZipFile):
+        archive = zipfile.ZipFile(file)
     names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
     with refusing("cannot be unzipped", RuntimeError):
         return archive.open(names[0]) if len(names) == 1 and not names[0].endswith(".npy") else None

@@ -28,7 +28,7 @@ _WRAPPING = (
     r"""(dtype|device|grad_fn|requires_grad)=[^,)]*|shape=\([^)]*\)|[A-Za-z_][\w.]*\(|[()'"]"""
 )
 _ITEM, _GAP = rf"({NUMBER}|nan|-?inf|true|false|none|null|\.\.\.)", r"[\s,;|:\[\]{}/]"
-_ITEMS = rf"{_GAP}*({_ITEM}({_GAP}+{_ITEM})*{_GAP}*)?"
+_ITEMS = rf"{_GAP}*{_ITEM}({_GAP}+{_ITEM})*{_GAP}*|\[\]"
 _BRACKETED = r"(?s)[\w.]*[\[({].*[\])}](/\d+)?"
 
 
@@ -49,7 +49,7 @@ def content_of(column: ArrowArray) -> Content:
         return "nothing"
     if parsed(cells) is not None or _share(cells, _GROUPED) > 0.5:
         return "numbers"
-    if _most(_unwrapped(cells), _ITEMS) and _most(cells, rf"{_BRACKETED}|.*[\s,;|].*"):
+    if _most(_unwrapped(cells), _ITEMS) and _most(cells, rf"{_BRACKETED}|(?s).*\w.*[\s,;|].*\w.*"):
         # Whole numbers in rows of any length are the words of a text that was anonymised.
         lengths = np.bincount(list_lengths(split_vectors(cells)))
         return "text" if 2 * lengths.max() < len(cells) and _most(cells, r"[\d\s]+") else "vectors"

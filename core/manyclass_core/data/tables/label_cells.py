@@ -19,6 +19,7 @@ from manyclass_core.numerics.arrays import Array
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # How NumPy writes even an integer.
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+[1-9]\d")  # What a spreadsheet leaves of a long id.
+_PROBABILITY = re.compile(r"0?\.\d*|[01](\.0*)?|\d(\.\d+)?[eE]-\d+")
 _ON, _OFF = re.compile(r"(?i)\+?1(\.0*)?|true|t"), re.compile(r"(?i)-?0(\.0*)?|false|f")
 
 
@@ -66,6 +67,9 @@ class LabelColumn:
         if self._width is None:
             self._width = width if asked or (width > 1 and not odd.any()) else 0
         if not self._width:
+            if all(map(_PROBABILITY.fullmatch, names)) and not (on | off).all():
+                cause = "probabilities by class are not labels; if they are, use --labels-as list"
+                raise InputError(f"{quoted(names[~(on | off)][0])} is not a whole number: {cause}")
             repeats = without_repeats(cells).codes.lengths < lengths
             if 2 * repeats.sum() > np.count_nonzero(lengths) and _INTEGER.fullmatch(names[0][:1]):
                 raise InputError(

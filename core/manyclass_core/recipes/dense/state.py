@@ -45,7 +45,13 @@ class Linear:
         iterate, data = self.iterate, self.data
         encoder = self.rows.encoder(iterate.width)
         return Model(
-            data.classes, encoder, iterate.weights, iterate.bias, data.counts, columns=data.columns
+            data.classes,
+            encoder,
+            iterate.weights,
+            iterate.bias,
+            data.counts,
+            columns=data.columns,
+            reading=data.reading,
         )
 
 

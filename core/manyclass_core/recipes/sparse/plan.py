@@ -204,6 +204,7 @@ def _model_of(run: Run, state: SparseState) -> Model:
         familiarity=None if run.init is None else run.init.familiarity,
         reject=None if run.init is None else run.init.reject,
         columns=state.data.columns,
+        reading=state.data.reading,
     )
 
 
