@@ -1,5 +1,6 @@
 """Whatever befalls the server, the last good state stays, and nothing starts afresh in silence."""
 
+import errno
 import os
 import resource
 import shutil
@@ -151,6 +152,19 @@ def test_a_truncated_model_does_not_replace_a_good_file(rig, tmp_path):
     with pytest.raises(TrainingError, match="is damaged"):
         run.download(tmp_path / "model")
     assert (tmp_path / "model").read_bytes() == good
+
+
+def test_an_embedded_server_waits_for_room_rather_than_lose_the_model(rig, monkeypatch):
+    def no_room(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    rig.server(embedded=True)
+    rig.worker("only")
+    monkeypatch.setattr(os, "fsync", no_room)
+    run = toy.train(rig.client())
+    until(lambda: "can write to its disk" in run.status().reason, seconds=20)
+    monkeypatch.undo()
+    assert toy.reaches_the_undisturbed_model(run)
 
 
 def test_a_full_disk_makes_the_run_wait_with_its_last_good_state(rig):

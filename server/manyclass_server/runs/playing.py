@@ -136,14 +136,14 @@ class Playing:
             self._insist(write)
 
     def _insist(self, write: Callable[[], None]) -> None:
-        """On a standing server a full disk makes the run wait, since room can be made."""
+        """A full disk makes the run wait, since room can be made."""
         while True:
             try:
                 return write()
             except OSError as error:
                 if isinstance(self._job.halt, Suspended):
                     raise self._job.halt from error
-                if self._job.halt or not self._durable:
+                if self._job.halt:
                     raise
                 reason = f"waiting until the server can write to its disk ({error})"
                 self._store.update(self._job.id, state="waiting", reason=reason)
