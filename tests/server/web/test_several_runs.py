@@ -62,7 +62,7 @@ def test_two_runs_are_laid_side_by_side_by_keyboard_on_a_phone(rig, two, page):
 
     page.set_viewport_size(PHONE)
     page.goto(two.link(two.run("a")))
-    page.locator("#other").press("ArrowDown")
+    page.locator("#other:visible").press("ArrowDown")
     expect(page.locator("#pair-runs a")).to_have_text([MARKUP] * 2)
     expect(page.locator("#other")).to_be_focused()
     page.reload()
