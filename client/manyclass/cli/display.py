@@ -108,6 +108,7 @@ def summary(run: RunStatus) -> str:
         f"on {counted(len(run.shards), 'shard')}, {run.seconds:.1f} s",
         f"Cut short: {printable(run.reason)}" if run.state == "succeeded" and run.reason else None,
         _gains(run) if run.milestones else None,
+        "\n".join(run.notes),
         _shard_scores(run) if run.shards[:1] != ["shard 0"] else None,
         f"{counted(traffic.rounds, 'round')}, {counted(traffic.pulls, 'pull')}, "
         f"{counted(traffic.pushes, 'push')}; "

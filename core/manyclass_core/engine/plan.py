@@ -49,21 +49,24 @@ class State[Result]:
 class Transition[Own]:
     name: str  # part of the checkpoint format
     function: Callable[[State[Any], Own], Then]
+    state_type: Any
 
     def on(self, state: Own) -> Next:
         return Next(self.name, state)
-
-    @property
-    def state_type(self) -> Any:
-        return get_type_hints(self.function).get("state")
 
 
 transitions: Registry[Transition[Any]] = Registry()
 
 
-def transition[Own](name: str) -> Callable[[Callable[[State[Any], Own], Then]], Transition[Own]]:
+def transition[Own](
+    name: str, kind: Any = None
+) -> Callable[[Callable[[State[Any], Own], Then]], Transition[Own]]:
+    """The type of the state is that of the parameter `state`, unless `kind` gives it."""
+
     def register(function: Callable[[State[Any], Own], Then]) -> Transition[Own]:
-        transitions[name] = Transition(name, function)
+        transitions[name] = Transition(
+            name, function, kind or get_type_hints(function).get("state")
+        )
         return transitions[name]
 
     return register

@@ -47,3 +47,4 @@ class Progress:
     model_bytes: int = 0
     milestones: list[Milestone] = field(default_factory=list)
     kept: str | None = None  # the milestone that the best model comes from
+    notes: list[str] = field(default_factory=list)  # on how far the scores hold for new rows

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from manyclass_core.data.options import Kind, Reading, ReadOptions
 from manyclass_core.model.encoders.base import Encoder
-from manyclass_core.model.enrolment import Enrolment
+from manyclass_core.model.enrolment import Enrolment, Scatter
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, Arrays
@@ -24,6 +24,8 @@ class Classifier:
     reject: float | None = None  # rows whose familiarity is below this are "none of these"
     columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
     prototypes: Prototypes | None = None  # of a dense model that has left the closed form
+    scatter: Scatter | None = None  # of a dense model that has not
+    learned: Array | None = None  # the keys of its training examples
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
     reading: Reading = field(default_factory=dict)  # its label column, and how rows were read
 

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from manyclass_core.errors import InputError
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, Arrays
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,9 +65,26 @@ class DenseEnrolment:
         return enrolment
 
 
+@dataclass(frozen=True, eq=False)
+class Scatter:
+    """With the class means, all that the closed form is fitted from."""
+
+    within: Array  # the covariance within classes, in the features' own units; float64
+    freedom: float  # its degrees of freedom
+    fitted_rows: float  # how many rows the model had when its basis was last fitted
+
+    def to_arrays(self) -> Arrays:
+        return {"within": self.within, "rows": np.array([self.freedom, self.fitted_rows])}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
+        return cls(arrays["within"], *arrays["rows"].tolist())
+
+
 @dataclass(frozen=True)
 class SparseEnrolment:
     prior: float  # the weight of the log of a class's rows in its bias
+    balanced: bool = False
 
 
 Enrolment = DenseEnrolment | SparseEnrolment

@@ -8,7 +8,7 @@ import numpy as np
 from manyclass_core.errors import InputError
 from manyclass_core.io.replacing import replacing
 from manyclass_core.model.classifier import Classifier
-from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.model.encoders.dense import DenseEncoder, no_bounds
 from manyclass_core.numerics.arrays import Array, blocks
 
 # An ONNX file is one protobuf message, which cannot pass 2 GiB.
@@ -21,6 +21,11 @@ def to_linear(model: Classifier) -> tuple[Array, Array]:
     for block in blocks(len(bias), 4096):
         bias[block] -= weights[block] @ encoder.centre
     return weights, bias
+
+
+def bounds_of(model: Classifier) -> Array:
+    encoder = _dense_encoder(model)
+    return no_bounds(len(encoder.centre)) if encoder.bounds is None else encoder.bounds
 
 
 def save_onnx(model: Classifier, path: Path, k: int) -> None:
@@ -40,8 +45,11 @@ def save_onnx(model: Classifier, path: Path, k: int) -> None:
         "classes": model.classes,
         "k": np.array([k], np.int64),
     }
+    constants["low"], constants["high"] = bounds_of(model).astype(np.float32)
     nodes = [
-        helper.make_node("Sub", ["features", "centre"], ["centred"]),
+        helper.make_node("Max", ["features", "low"], ["raised"]),
+        helper.make_node("Min", ["raised", "high"], ["clipped"]),
+        helper.make_node("Sub", ["clipped", "centre"], ["centred"]),
         helper.make_node("MatMul", ["centred", "basis"], ["encoded"]),
         helper.make_node("Gemm", ["encoded", "weights", "bias"], ["logits"], transB=1),
         helper.make_node("TopK", ["logits", "k"], ["top_logits", "positions"]),

@@ -5,21 +5,26 @@ items are needed for that: a validation row is one to a model that lacks its cla
 with that class struck out is what such a model would say.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from manyclass_core.model.shortlist import Shortlist, log_sum_exp
+from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.model.shortlist import Shortlist
 from manyclass_core.numerics.arrays import Array, Arrays
+from manyclass_core.numerics.logistic import fit_logit, log_sum_exp
 
 CUES = 5
 LEAST_ROWS = 20
 _QUANTILES = 1000
 
+type Norms = Callable[[Array], Array]  # of these classes' weights
 
-def cues_of(shortlist: Shortlist, lengths: Array, weights: Array, bias: Array) -> Array:
+
+def cues_of(shortlist: Shortlist, lengths: Array, norms: Norms, bias: Array) -> Array:
     """rows × CUES, about each row's best class. `lengths` are those of the encoded rows.
 
     Saved models weigh these by position, so their meaning and order are part of the format.
@@ -31,9 +36,27 @@ def cues_of(shortlist: Shortlist, lengths: Array, weights: Array, bias: Array) -
     logit = others[rows, place]
     others[rows, place] = -np.inf
     log_odds = np.minimum(logit - np.logaddexp(log_sum_exp(others), shortlist.rest), 1e4)
-    reach = lengths * np.linalg.norm(weights[winner], axis=1)
+    reach = lengths * norms(winner)
     cosine = (logit - bias[winner]) / np.where(reach > 0, reach, np.inf)
     return np.column_stack([np.arcsinh(log_odds), cosine, logit, lengths, lengths**2])
+
+
+def evidence_of(
+    shortlist: Shortlist, truth: Ragged, lengths: Array, norms: Norms, bias: Array
+) -> Array:
+    """rows × 2 × CUES: with a row's true classes and without them.
+
+    It needs k ≥ 2. Rows of unknown classes, and rows with no false class listed, are left out.
+    """
+    owners, classes = truth.owners, truth.values
+    entries, places = np.nonzero(shortlist.positions[owners] == classes[:, None])
+    struck = shortlist.logits.copy()
+    struck[owners[entries], places] = -np.inf
+    known = np.bincount(owners[classes != UNKNOWN], minlength=len(struck)) > 0
+    used = known & np.isfinite(struck).any(axis=1)
+    positions, rest = shortlist.positions[used], shortlist.rest[used]
+    pair = (Shortlist(positions, logits[used], rest) for logits in (shortlist.logits, struck))
+    return np.stack([cues_of(own, lengths[used], norms, bias) for own in pair], axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,14 +65,18 @@ class Familiarity:
     quantiles: Array  # of the mixed cues on known rows, at evenly spaced shares
 
     @classmethod
-    def fit(cls, evidence: Array) -> Self | None:
-        """From the rows of `Ranking.evidence`. None if there are too few to tell."""
-        if len(evidence) < LEAST_ROWS:
+    def fit(cls, evidence: Array, seen: Array | None = None) -> Self | None:
+        """From the rows of `evidence_of`. None if there are too few to tell.
+
+        `seen` is the evidence of rows that training saw, which must not be turned away more often.
+        """
+        kinds = [own.astype(float) for own in (evidence, seen) if own is not None and len(own)]
+        if sum(map(len, kinds)) < LEAST_ROWS:
             return None
-        known, unknown = evidence.astype(np.float64).transpose(1, 0, 2)
-        mix = _separating_direction(known, unknown)
-        shares = _shares(min(len(known), _QUANTILES))
-        return cls(mix, np.quantile(known @ mix, shares, method="weibull"))
+        mix = _separating_direction(*np.concatenate(kinds).transpose(1, 0, 2))
+        shares = _shares(min(max(map(len, kinds)), _QUANTILES))
+        each = [np.quantile(own[:, 0] @ mix, shares, method="weibull") for own in kinds]
+        return cls(mix, np.min(each, axis=0))
 
     def of(self, cues: Array) -> Array:
         """The share of known rows that look less familiar than each of these."""
@@ -75,16 +102,13 @@ def _shares(count: int) -> Array:
 
 
 def _separating_direction(known: Array, unknown: Array) -> Array:
-    """Logistic regression by Newton's method, with a ridge that keeps it finite."""
+    """By logistic regression, with a ridge that keeps it finite."""
     cues = np.concatenate([known, unknown])
-    target = np.arange(len(cues)) < len(known)
+    targets = np.eye(2)[(np.arange(len(cues)) >= len(known)).astype(int)]
     # A cue that varies by rounding alone, like the length of a normalised row, gets no say.
     spread = np.where(cues.std(axis=0) > 1e-4 * np.abs(cues).mean(axis=0), cues.std(axis=0), np.inf)
     design = np.column_stack([(cues - cues.mean(axis=0)) / spread, np.ones(len(cues))])
-    direction = np.zeros(CUES + 1)
-    for _ in range(20):
-        chance = (1 + np.tanh(design @ direction / 2)) / 2
-        curvature = (design.T * (chance * (1 - chance))) @ design + np.eye(CUES + 1)
-        direction -= np.linalg.solve(curvature, design.T @ (chance - target) + direction)
+    terms, prior = design.T[:, :, None] * [1, 0], (np.zeros(CUES + 1), np.ones(CUES + 1))
+    direction, _ = fit_logit(np.zeros(targets.shape), terms, targets, np.ones(len(cues)), *prior)
     mix: Array = direction[:CUES] / spread
     return mix

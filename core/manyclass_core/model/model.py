@@ -92,8 +92,13 @@ class Model(Classifier):
         return cls(**storage.load(Path(path), mapped))
 
     def to_linear(self) -> tuple[Array, Array]:
-        """W (classes × features) and bias such that logits = X @ W.T + bias on raw dense rows."""
+        """W (classes × features) and bias such that logits = X @ W.T + bias, within `bounds`."""
         return export.to_linear(self)
+
+    @property
+    def bounds(self) -> Array:
+        """The least and the most that each dense feature counts as: `X.clip(*bounds)`."""
+        return export.bounds_of(self)
 
     def save_onnx(self, path: str | PathLike[str], k: int = 5) -> None:
         """Write an ONNX graph from dense `features` to the top k `labels` and `probabilities`."""

@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -16,16 +16,16 @@ from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError, RowError
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoded
-from manyclass_core.model.familiarity import cues_of
+from manyclass_core.model.familiarity import cues_of, evidence_of
 from manyclass_core.model.shortlist import (
     BLOCK_ROWS,
     FEW_LOGITS,
     Shortlist,
-    log_sum_exp,
     plain_shortlist,
     tiled_shortlist,
 )
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.numerics.arrays import Array, blocks, lengths_of
+from manyclass_core.numerics.logistic import log_sum_exp
 
 _all_cores = threading.Lock()
 
@@ -62,7 +62,7 @@ class Ranking(Shortlist):
         """From 0 to 1. A model that saw no validation rows gives its top probability instead."""
         if self.model.familiarity is None:
             return self.probabilities[:, 0].astype(np.float64)
-        return self.model.familiarity.of(self._cues(self, slice(None)))
+        return self.model.familiarity.of(cues_of(self, self.lengths, self._norms, self.model.bias))
 
     @cached_property
     def rejected(self) -> Array:
@@ -70,22 +70,10 @@ class Ranking(Shortlist):
 
     @cached_property
     def evidence(self) -> Array:
-        """rows × 2 × CUES, for `Familiarity.fit`: with a row's true classes and without them.
+        return evidence_of(self, self.truth, self.lengths, self._norms, self.model.bias)
 
-        It needs k ≥ 2. Rows of unknown classes, and rows with no false class listed, are left out.
-        """
-        owners, classes = self.truth.owners, self.truth.values
-        entries, places = np.nonzero(self.positions[owners] == classes[:, None])
-        struck = self.logits.copy()
-        struck[owners[entries], places] = -np.inf
-        known = np.bincount(owners[classes != UNKNOWN], minlength=len(struck)) > 0
-        usable = known & np.isfinite(struck).any(axis=1)
-        pair = self._cues(self, usable), self._cues(replace(self, logits=struck), usable)
-        return np.stack(pair, axis=1)
-
-    def _cues(self, shortlist: Shortlist, rows: slice | Array) -> Array:
-        chosen = Shortlist(shortlist.positions[rows], shortlist.logits[rows], shortlist.rest[rows])
-        return cues_of(chosen, self.lengths[rows], self.model.weights, self.model.bias)
+    def _norms(self, classes: Array) -> Array:
+        return lengths_of(self.model.weights[classes])
 
 
 def rank(model: Classifier, features: Features, k: int, truth: Ragged | None) -> Ranking:

@@ -8,6 +8,7 @@ import numpy as np
 
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.numerics.logistic import log_sum_exp
 
 BLOCK_ROWS = 1024
 TILE_LOGITS = 1 << 19
@@ -32,15 +33,6 @@ class Shortlist:
     positions: Array  # rows × k, int32
     logits: Array  # rows × k, float32
     rest: Array  # log Σ exp(logit) over the other classes, float64
-
-
-def log_sum_exp(logits: Array) -> Array:
-    """Along the last axis, as float64; −inf where every logit is."""
-    peak = logits.max(axis=-1, initial=np.finfo(np.float32).min)
-    with np.errstate(divide="ignore", over="ignore"):
-        total: Array = np.log(np.exp(logits - peak[..., None]).sum(axis=-1, dtype=np.float64))
-    total += peak
-    return total
 
 
 def all_logits(encoded: Encoded, weights: Array, bias: Array) -> Array:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ from manyclass_core.io.tensor_file import load_metadata, load_tensors, save_tens
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.encoders.dense import DenseEncoder
-from manyclass_core.model.enrolment import enrolment_from_json, enrolment_to_json
+from manyclass_core.model.enrolment import Scatter, enrolment_from_json, enrolment_to_json
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
@@ -25,7 +26,8 @@ _ROUNDED = ("weights", "landmarks.means", "encoder.table")
 
 
 def save(model: Classifier, path: Path, int8: bool) -> None:
-    arrays = to_arrays(model)
+    # Rounded weights do not tell the class means well enough to fit a basis to.
+    arrays = to_arrays(replace(model, scatter=None, learned=None) if int8 else model)
     for name in arrays.keys() & set(_ROUNDED if int8 else ()):
         arrays[name], arrays[f"steps.{name}"] = quantised(arrays[name])
     save_tensors(path, arrays, {"format": _FORMAT, "format_version": str(FORMAT_VERSION)})
@@ -68,6 +70,8 @@ def to_arrays(model: Classifier) -> Arrays:
         **prefixed("encoder", model.encoder.to_arrays()),
         **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
         **prefixed("network", model.network),
+        **prefixed("scatter", model.scatter.to_arrays() if model.scatter else {}),
+        **({} if model.learned is None else {"learned": model.learned}),
         **prefixed("landmarks", model.prototypes.to_arrays() if model.prototypes else {}),
     }
 
@@ -94,6 +98,8 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "columns": tuple(about["columns"]),
         "reading": dict(about.get("reading", {})),
         "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,
+        "scatter": Scatter.from_arrays(own) if (own := under("scatter", arrays)) else None,
+        "learned": arrays.get("learned"),
         "network": under("network", arrays),
     }
 

@@ -39,3 +39,14 @@ def under(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     """The group that `prefixed` nested under this name; empty if there is none."""
     start = f"{prefix}."
     return {name.removeprefix(start): arrays[name] for name in arrays if name.startswith(start)}
+
+
+def lengths_of(vectors: Array) -> Array:
+    lengths: Array = np.sqrt(np.vecdot(vectors, vectors))
+    return lengths
+
+
+def normalised(vectors: Array) -> Array:
+    """Scale each row to length 1, in place. A row of zeros stays so."""
+    vectors /= np.maximum(lengths_of(vectors), 1e-20)[:, None]
+    return vectors

@@ -1,15 +1,18 @@
 """Fits a handful of numbers, such as a temperature, to the validation rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from manyclass_core.model.shortlist import log_sum_exp
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.logistic import fit_logit, log_sum_exp
 from manyclass_core.training.validation import Validation
 
+# Calibration may not flatten a band to nothing, from which no later one could bring it back.
 _LEAST_GAIN = 0.02
+# The top probability that a row of no known class may get, beyond an even share.
+_MODEST = 0.15
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,17 +25,16 @@ class Parameter:
     gain: Array | None = None  # None is 1 for every class
     offset: Array | None = None
     signed: bool = False  # whether it may turn its bands against the classes
+    optional: bool = False  # whether it stays at 0 unless the rows clearly ask for more
 
 
-@dataclass(frozen=True, eq=False)
-class Calibration:
-    validation: Validation  # under the fitted values
-    values: Array
-    gains: Array  # classes × bands: what the weights are to be multiplied by
+def fit_values(found: Validation, parameters: Sequence[Parameter]) -> list[float]:
+    """The first parameter is a temperature. The spreads of other gains are relative to it.
 
-
-def calibrate(validation: Validation, parameters: Sequence[Parameter]) -> Calibration:
-    sample, classes = validation.sample, validation.sample.classes
+    The optional parameters can reorder classes, so they must gain more than Akaike's criterion
+    expects of chance: a nat each, summed over the rows.
+    """
+    sample, classes = found.sample, found.sample.classes
     terms = np.zeros((len(parameters), *classes.shape), np.float32)
     for term, parameter in zip(terms, parameters, strict=True):
         for band in parameter.bands:
@@ -41,53 +43,60 @@ def calibrate(validation: Validation, parameters: Sequence[Parameter]) -> Calibr
             term *= parameter.gain[classes]
         if parameter.offset is not None:
             term += parameter.offset[classes]
-    values = _best_values(
-        validation, terms, np.array([parameter.spread for parameter in parameters])
-    )
+    # As in Platt's scaling, one example's worth of the truth goes to the runners-up, so that
+    # validation rows without an error do not ask for certainty.
+    targets, doubt = np.zeros(classes.shape, np.float32), 1 / (len(classes) + 2)
+    targets[:, 0] = 1 - doubt
+    targets[np.arange(len(classes)), 1 + found.logits[:, 1:].argmax(axis=1)] = doubt
+    logits, weights = found.logits + sample.log_weights, sample.weights / sample.weights.mean()
+    spreads = np.array([parameter.spread for parameter in parameters], float)
+    values, optional = np.zeros(len(parameters)), np.array([own.optional for own in parameters])
 
-    gains = np.ones((len(validation.bias), sample.dots.shape[2]), np.float32)
-    bias = validation.bias.copy()
+    def fit(chosen: Array) -> tuple[Array, float]:
+        return fit_logit(logits, terms[chosen], targets, weights, values[chosen], spreads[chosen])
+
+    values[~optional], _ = fit(~optional)
+    values[0] = max(values[0], _LEAST_GAIN - 1)
+    if optional.any():
+        spreads[[bool(own.bands) and own.optional for own in parameters]] *= 1 + values[0]
+        (_, plain_loss), (full, loss) = fit(~optional), fit(np.ones_like(optional))
+        values = full if loss < plain_loss - optional.sum() else values
+    found_values: list[float] = values.tolist()
+    return found_values
+
+
+def effect(
+    parameters: Sequence[Parameter], values: Sequence[float], bias: Array
+) -> tuple[Array, Array]:
+    """What the weights are to be multiplied by, as classes × bands, and the new bias."""
+    bands = 1 + max(band for parameter in parameters for band in parameter.bands)
+    gains, bias = np.ones((len(bias), bands), np.float32), bias.copy()
     for value, parameter in zip(values, parameters, strict=True):
         for band in parameter.bands:
             gains[:, band] += value if parameter.gain is None else value * parameter.gain
         if parameter.offset is not None:
             bias += value * parameter.offset
     signed = [band for parameter in parameters if parameter.signed for band in parameter.bands]
-    np.maximum(gains, _LEAST_GAIN, out=gains, where=~np.isin(range(gains.shape[1]), signed))
-    scaled = replace(sample, dots=sample.dots * gains[classes])
-    return Calibration(Validation(scaled, bias), values, gains)
+    least = _LEAST_GAIN * min(1, 1 + values[0])
+    np.maximum(gains, least, out=gains, where=~np.isin(range(bands), signed))
+    return gains, bias
 
 
-def _best_values(validation: Validation, terms: Array, spreads: Array) -> Array:
-    """Newton's method on the summed loss, with a Gaussian prior on the values.
+def best_temperature(found: Validation) -> float:
+    """By what all logits are to be multiplied."""
+    everything = Parameter(1, range(found.sample.dots.shape[2]), offset=found.bias)
+    return 1 + fit_values(found, [everything])[0]
 
-    As in Platt's scaling, one example's worth of the truth goes to the runners-up, so that
-    validation rows without an error do not ask for certainty.
+
+def modest_temperature(found: Validation) -> float:
+    """For want of rows to validate on: from training rows with their own class struck out.
+
+    That is what a miss looks like, and a miss should not look sure.
     """
-    weights = validation.sample.weights / validation.sample.weights.mean()
-    logits = validation.logits + validation.sample.log_weights
-    everyone, runner_up = np.arange(len(logits)), 1 + validation.logits[:, 1:].argmax(axis=1)
-    doubt = 1 / (len(logits) + 2)
-    wanted = ((1 - doubt) * terms[:, :, 0] + doubt * terms[:, everyone, runner_up]) @ weights
-
-    def objective(values: Array) -> tuple[float, Array]:
-        moved = logits + np.tensordot(values.astype(np.float32), terms, 1)
-        totals = log_sum_exp(moved)
-        loss = weights @ totals - wanted @ values + np.sum((values / spreads) ** 2) / 2
-        return float(loss), np.exp(np.maximum(moved - totals[:, None].astype(np.float32), -40))
-
-    values = np.zeros(len(terms))
-    loss, chances = objective(values)
-    for _ in range(30):
-        means = np.einsum("tec,ec->te", terms, chances)
-        centred = (terms - means[:, :, None]) * np.sqrt(chances * weights[:, None])
-        flat = centred.reshape(len(terms), -1)
-        slope = means @ weights - wanted + values / spreads**2
-        step = np.linalg.lstsq(flat @ flat.T + np.diag(spreads**-2.0), -slope)[0]
-        # Gains under a twentieth of a nat, summed over all examples, are noise.
-        while -slope @ step > 0.05 and (trial := objective(values + step))[0] > loss:
-            step /= 2
-        if -slope @ step <= 0.05:
+    logits, log_weights = found.logits[:, 1:], found.sample.log_weights[:, 1:]
+    most = _MODEST + (1 - _MODEST) / (len(found.bias) - 1)
+    for factor in np.geomspace(1, _LEAST_GAIN, 40):
+        top = factor * logits.max(axis=1) - log_sum_exp(factor * logits + log_weights)
+        if np.exp(top).mean() <= most + 1e-6:
             break
-        values, (loss, chances) = values + step, trial
-    return values
+    return float(factor)

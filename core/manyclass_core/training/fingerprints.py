@@ -1,33 +1,78 @@
-"""A number for each row that its copies share, on whatever shard they are."""
+"""Numbers that a row shares with its copies, on whatever shard they are.
+
+A row's *hash* is of its exact features. Its *fingerprint* is of what a model sees in them, so a
+text typed anew or a vector with a little noise keeps it.
+"""
+
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from manyclass_core.data.ragged import Ragged, Strings
-from manyclass_core.data.rows import Features, Sparse
+from manyclass_core.data.rows import Features, Rows, Sparse
 from manyclass_core.engine.work import Work
 from manyclass_core.io.spill import by_blocks
+from manyclass_core.model.encoders.dense import centred
+from manyclass_core.model.encoders.featuriser import code_points
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.jit import kernel
 
-u32 = np.uint32
+u32, u64 = np.uint32, np.uint64
 
 
-def fingerprints(work: Work, features: Features, groups: Array | None) -> Array:
-    """Uniform uint32 hashes of each row's group, or else of its features, salted by the seed."""
-    source = features if groups is None else groups.reshape(-1, 1).view(np.uint16)
-    salt = np.random.default_rng(work.seed).integers(2**32, dtype=u32)
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """Cells over a few random directions. Dense rows in one cell count as copies."""
+
+    centre: Array
+    directions: Array  # in cells a unit
+
+    def cells(self, features: Array) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            cells: Array = np.floor(centred(features, self.centre) @ self.directions + 0.5) + 0
+        return cells
+
+
+def row_hashes(
+    work: Work, features: Features, form: Callable[[Any], Any] = lambda rows: rows
+) -> Array:
+    """Of uint64. `form` changes a block of rows first. Saved models depend on these."""
 
     def hashed(block: slice) -> Array:
-        words, hashes = _words(source[block]), np.empty(block.stop - block.start, u32)
-        _hash_lists(words.values, words.starts, salt, hashes)
+        words, hashes = _words(form(features[block])), np.empty(block.stop - block.start, u64)
+        _hash_lists(words.values, words.starts, hashes)
         work.tick(0)
         return hashes
 
-    return by_blocks(len(source), hashed, 512 if isinstance(source, np.ndarray) else 8192)
+    return by_blocks(len(features), hashed, 512 if isinstance(features, np.ndarray) else 8192)
 
 
-def _words(features: Features) -> Ragged:
-    if isinstance(features, Strings):
+def fingerprints(work: Work, rows: Rows, grid: Grid | None) -> Array:
+    """Uniform uint32, salted by the seed. A row's group, if it has one, stands for it."""
+    if rows.groups is not None:
+        hashes = row_hashes(work, rows.groups.reshape(-1, 1).view(np.uint16))
+    elif isinstance(rows.features, Strings):
+        hashes = row_hashes(work, rows.features, _letters)
+    else:
+        hashes = row_hashes(work, rows.features, grid.cells if grid else lambda rows: rows)
+    salt = np.random.default_rng(work.seed).integers(2**64, dtype=u64) | u64(1)
+    return by_blocks(len(hashes), lambda block: (hashes[block] * salt >> u64(32)).astype(u32))
+
+
+def _letters(texts: Strings) -> Ragged:
+    """In one case and form, with no spaces or punctuation."""
+    points = code_points(texts)
+    present = np.flatnonzero(counts := np.bincount(points))
+    counts[present] = [unicodedata.category(chr(point))[0] not in "ZPC" for point in present]
+    kept = counts[points] > 0
+    return Ragged(points[kept], np.concatenate([[0], np.cumsum(kept)[points == 0]]))
+
+
+def _words(features: Features | Ragged) -> Ragged:
+    if isinstance(features, Ragged):
         return Ragged(features.values.astype(u32), features.starts)
     if isinstance(features, Sparse):
         words = features.indices.values.astype(u32) * u32(0x9E3779B1) + features.values.view(u32)
@@ -37,16 +82,16 @@ def _words(features: Features) -> Ragged:
 
 
 @kernel
-def _scramble(x: np.uint32) -> np.uint32:
-    x = u32(u32(x ^ (x >> u32(15))) * u32(0x85EBCA6B))
-    x = u32(u32(x ^ (x >> u32(13))) * u32(0xC2B2AE35))
-    return u32(x ^ (x >> u32(16)))
+def _scramble(x: np.uint64) -> np.uint64:
+    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
+    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
+    return x ^ (x >> u64(32))
 
 
 @kernel
-def _hash_lists(words: Array, starts: Array, salt: np.uint32, hashes: Array) -> None:
+def _hash_lists(words: Array, starts: Array, hashes: Array) -> None:
     for i in range(len(hashes)):
-        row, mixed = words[starts[i] : starts[i + 1]], salt
+        row, mixed = words[starts[i] : starts[i + 1]], u64(1)
         for j in range(len(row)):
-            mixed = u32(mixed + _scramble(u32(row[j] + u32(j) * u32(0x9E3779B1))))
+            mixed += _scramble(u64(j + 1) << u64(32) | u64(row[j]))
         hashes[i] = _scramble(mixed)

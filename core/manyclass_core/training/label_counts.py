@@ -1,9 +1,8 @@
-"""A run's first round: what the shards hold, which classes there are, and how to split them."""
+"""A run's first round: what the shards hold, and which classes there are."""
 
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any, get_args
 
 import numpy as np
@@ -18,13 +17,18 @@ from manyclass_core.engine.update import Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError
 from manyclass_core.limits import MAX_CLASSES, MAX_WIDTH, check_size
+from manyclass_core.model.learned import MOST_KEYS, keys_of, renumbered
 from manyclass_core.numerics.arrays import Array, prefixed, under
 from manyclass_core.training.memory import Machine, machines_of, whereabouts
 from manyclass_core.training.milestones import Run
-from manyclass_core.training.split import SplitRule, examples_in, names_of, own_fingerprints
+from manyclass_core.training.split import (
+    SplitRule,
+    examples_in,
+    names_of,
+    own_hashes,
+)
 
 _KINDS: tuple[Kind, ...] = get_args(Kind)
-_LOWEST = 1 << 14
 _UNLIKE = 0.05  # of the way from shards dealt at random to shards with no class in common
 
 
@@ -36,10 +40,24 @@ class Dataset:
     columns: tuple[str, ...]
     reading: dict[str, Any]  # what the model is to remember of it
     counts: Array  # of each class's examples, float32
-    split: SplitRule
+    mass: Array  # their weight
+    old_counts: Array  # those that the continued model has learned from
+    split: SplitRule  # which holds nothing out
+    given_rows: int  # that the user gave to validate on
     grouped: bool
+    balanced: bool
     alike: bool  # whether the shards hold the same mix of classes
     machines: list[Machine]
+    learned: Array | None  # the keys of all examples, old and new
+    reject: float | None = None
+    representative: bool = True  # whether the rows stand for all the continued model's classes too
+
+    @property
+    def uneven(self) -> bool:
+        """Whether class sizes differ by more than chance. If not, a class with fewer training
+        rows is only one that gave some up to validation, and a fit would learn to favour it."""
+        counts = self.counts + self.old_counts
+        return bool(counts.var() > counts.mean())
 
     @property
     def classes(self) -> Array:
@@ -47,7 +65,7 @@ class Dataset:
 
 
 def count_labels(run: Run) -> Rounds[Dataset]:
-    updates = yield CountLabels()
+    updates = yield CountLabels(MOST_KEYS // run.shards)
     shards = [values_of(update) for update in updates]
     facts = np.array([shard["facts"] for shard in shards])
     kinds, widths, rows, unlabelled, given, grouped = facts.T
@@ -69,19 +87,18 @@ def count_labels(run: Run) -> Rounds[Dataset]:
     if len(classes) == 1:
         raise InputError(f"every row has the label {str(classes[0])!r}; two classes are needed")
     counts, mass, squares = np.zeros((3, len(classes)))
-    anchors = np.zeros(len(classes), np.uint32)
+    keys = []
     for shard in shards:
         at = positions(names_from_arrays(under("names", shard)), classes)
         counts[at] += shard["counts"]
         mass[at] += shard["mass"]
         squares[at] += shard["counts"] ** 2 / max(shard["counts"].sum(), 1)
-        anchors[at] = np.maximum(anchors[at], shard["anchors"])
+        keys += [renumbered(shard["keys"], at)] if "keys" in shard else []
 
-    balanced = run.settings.class_weight == "balanced"
+    old = run.init and run.init.enrolment
+    balanced = run.settings.class_weight == "balanced" or bool(old and old.balanced)
     class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
     class_weights *= counts.sum() / (class_weights @ mass)
-    lowest = reduce(_lowest, [shard["lowest"] for shard in shards])
-    rule = SplitRule(names_to_arrays(classes), class_weights, anchors, 0, np.empty(0, np.int64))
 
     progress = run.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
@@ -92,17 +109,16 @@ def count_labels(run: Run) -> Rounds[Dataset]:
         columns,
         to_remember(reading or (run.init.reading if run.init else {})),
         counts.astype(np.float32),
-        rule.fitted(counts, progress.rows, int(given.sum()), grouped.any(), *lowest),
+        (class_weights * mass).astype(np.float32),
+        np.zeros(len(classes), np.float32),
+        SplitRule(names_to_arrays(classes), class_weights),
+        int(given.sum()),
         bool(grouped.any()),
+        balanced,
         _alike(counts, squares, int(np.count_nonzero(rows))),
         machines_of([shard["whereabouts"] for shard in shards]),
+        np.sort(np.concatenate(keys)) if len(keys) == len(shards) else None,
     )
-
-
-def may_calibrate(run: Run) -> bool:
-    """A continued model may have learned from these validation rows, which may also lack its
-    other classes. So they replace its calibration only where new rows far outnumber the old."""
-    return run.init is None or bool(3 * run.init.counts.sum() < run.progress.rows)
 
 
 def _alike(counts: Array, squares: Array, shards: int) -> bool:
@@ -123,24 +139,26 @@ def _agree[T](what: str, values: Sequence[T]) -> T:
 
 
 class CountLabels(Task, kind="start.count_labels"):
+    most_keys: int
+
     def returns(self) -> Shapes:
         return {"facts": (6,), "whereabouts": (5,)}
 
     def may_return(self) -> Shapes:
-        per_class = "counts", "mass", "anchors", "names.integers", "names.starts"
+        per_class = "counts", "mass", "names.integers", "names.starts"
         return dict.fromkeys(per_class, (MAX_CLASSES + 1,)) | {
             "names.values": (2**32,),
             "columns.starts": (MAX_WIDTH + 1,),
             "columns.values": (2**24,),
             "reading": (2**20,),
-            "lowest": (2, _LOWEST),
+            "keys": (self.most_keys,),
         }
 
     def perform(self, work: Work) -> Update:
-        return _count(work)
+        return _count(work, self.most_keys)
 
 
-def _count(work: Work) -> Update:
+def _count(work: Work, most_keys: int) -> Update:
     rows, valid = work.shard.rows, work.shard.valid
     if valid is not None and len(valid) and len(rows) and _form(valid) != _form(rows):
         raise InputError(
@@ -149,17 +167,17 @@ def _count(work: Work) -> Update:
         )
     if valid is not None and len(valid) and valid.labels is None:
         raise InputError("the validation rows have no labels")
-    names, hashes = names_of(rows), own_fingerprints(work)
+    names, labelled = names_of(rows), 0
     counts, mass = np.zeros(len(names), np.int64), np.zeros(len(names))
-    anchors, lowest, labelled = np.zeros(len(names), np.uint32), np.empty((2, 0), np.int64), 0
     for found in examples_in(rows, np.arange(len(names))):
         np.add.at(counts, found.codes, 1)
         np.add.at(mass, found.codes, found.weights.astype(np.float64))
-        np.maximum.at(anchors, found.codes, hashes[found.rows])
-        distinct = found.rows[np.diff(found.rows, prepend=-1) > 0]
-        labelled += len(distinct)
-        lowest = _lowest(lowest, np.array(np.unique(hashes[distinct], return_counts=True)))
-    used = counts > 0
+        labelled += int(np.count_nonzero(np.diff(found.rows, prepend=-1)))
+    used, keys = counts > 0, {}
+    if counts.sum() <= most_keys:
+        examples = examples_in(rows, np.cumsum(used) - used)
+        own = [keys_of(own_hashes(work)[found.rows], found.codes) for found in examples]
+        keys["keys"] = np.concatenate([np.empty(0, np.uint64), *own])
     kind, width = _form(rows)
     check_size(int(used.sum()), width)
     facts = [_KINDS.index(kind), width, labelled, len(rows) - labelled, len(valid or ())]
@@ -169,20 +187,12 @@ def _count(work: Work) -> Update:
             "whereabouts": whereabouts(),
             "counts": counts[used],
             "mass": mass[used],
-            "anchors": anchors[used],
-            "lowest": lowest,
             "reading": np.frombuffer(json.dumps(rows.reading).encode(), np.uint8),
+            **keys,
             **prefixed("columns", Strings.of(rows.columns).to_arrays()),
             **prefixed("names", names_to_arrays(names[used])),
         }
     )
-
-
-def _lowest(some: Array, others: Array) -> Array:
-    """Joins two lists of the lowest fingerprints, each over the number of rows that have it."""
-    hashes, copies = np.hstack([some[:, :_LOWEST], others[:, :_LOWEST]])
-    distinct, places = np.unique(hashes, return_inverse=True)
-    return np.array([distinct, np.bincount(places, copies)], np.int64)[:, :_LOWEST].copy()
 
 
 def _form(rows: Rows) -> tuple[Kind, int]:

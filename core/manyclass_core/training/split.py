@@ -1,14 +1,12 @@
 """Which of a shard's rows train and which validate.
 
-A row is held out if its fingerprint is under the rule's threshold, unless it is the largest
+A row is held out if its fingerprint is within the rule's range, unless it is the largest
 fingerprint, the anchor, of one of its classes. So copies of a row stay together, and every class
-keeps a row to learn from. A crowd of copies that would swamp validation is not held out either.
-The user's own validation rows are thinned by the same threshold.
+keeps a row to learn from.
 """
 
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -17,16 +15,11 @@ from manyclass_core.data.labels import UNKNOWN, matches, names_from_arrays
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.io.spill import BLOCK, Pile
+from manyclass_core.model.learned import among, keys_of
 from manyclass_core.numerics.arrays import Array, Arrays, blocks
-from manyclass_core.training.fingerprints import fingerprints
+from manyclass_core.training.fingerprints import Grid, fingerprints, row_hashes
 
-# From this share of held-out rows on, a trained model ends by learning from them too.
-SCARCE = 0.05
-
-_MOST_HELD_OUT = 0.2
-# Where the usual row has this many copies, as with a few categories, new rows will be copies too.
-# Holding one out would lose a whole category, so training rows validate.
-_REPEATED = 16
+_PROBES = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,15 +47,14 @@ class Examples:
 @dataclass(frozen=True, eq=False)
 class Split:
     train: Examples  # over the shard's rows
-    held_out: Examples  # over the shard's rows; none if the user gave validation rows
-    everything: Examples  # both of those
+    held_out: Examples  # likewise; none if the user gave validation rows
     valid_features: Features
     valid: Examples  # over `valid_features`, every row of which has an example
+    seen: Array  # whether each of those examples trains too
 
 
-def validation_rows(classes: int) -> int:
-    """At most. Each validation scores them against every class."""
-    return int(np.clip(2**24 // classes, 1000, 4000))
+def _none() -> Array:
+    return np.empty(0, np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,30 +63,29 @@ class SplitRule:
 
     classes: Arrays  # their names
     class_weights: Array
-    anchors: Array
-    threshold: int
-    crowds: Array  # fingerprints that are never held out
-    all_train: bool = False  # whether no row is held out
-    one_in: int = 0  # if so, one in how many training rows validates too
+    learned: Array | None = None  # keys of examples to leave out, as the model has them already
+    grid: Grid | None = None
+    low: int = 0
+    high: int = 0
+    anchors: Array = field(default_factory=_none)
+    crowds: Array = field(default_factory=_none)  # fingerprints that are never held out
+    # Some new rows will be ones that training saw, so these fingerprints validate as they train.
+    recurring: Array = field(default_factory=_none)
+    recurrence: float = 0.0
+    given: int = 0  # if the user gave validation rows, the fingerprint under which they are used
+    probe: bool = False  # whether a sample of the training rows validates, and nothing else
 
-    @property
-    def given(self) -> bool:
-        """Whether the user gave validation rows."""
-        return self.all_train and not self.one_in
+    def examples_of(self, rows: Rows) -> Iterator[Examples]:
+        codes = matches(names_of(rows), names_from_arrays(self.classes))
+        return examples_in(rows, codes, self.class_weights)
 
-    def fitted(
-        self, counts: Array, rows: int, given: int, grouped: bool, hashes: Array, copies: Array
-    ) -> Self:
-        """`hashes` are the lowest fingerprints, and `copies` the rows that have each."""
-        wanted = validation_rows(len(counts))
-        if given:
-            return replace(self, threshold=int(2**32 * min(1, 2 * wanted / given)), all_train=True)
-        if not grouped and np.median(copies) >= _REPEATED:
-            return replace(self, all_train=True, one_in=math.ceil(rows / wanted))
-        held = rows * min(_MOST_HELD_OUT, wanted / max(1, counts[counts > 1].sum()))
-        crowded = copies > max(held / 4, 4 * np.median(copies))
-        last = np.searchsorted(np.cumsum(copies[~crowded])[:-1], held, "right")
-        return replace(self, threshold=int(hashes[~crowded][last]) + 1, crowds=hashes[crowded])
+    def new_examples(self, work: Work) -> Iterator[Examples]:
+        for found in self.examples_of(work.shard.rows):
+            if self.learned is not None:
+                found = found[
+                    ~among(keys_of(own_hashes(work)[found.rows], found.codes), self.learned)
+                ]
+            yield found
 
 
 def names_of(rows: Rows) -> Array:
@@ -115,45 +106,56 @@ def examples_in(rows: Rows, codes: Array, class_weights: Array | None = None) ->
 
 
 @per_shard
-def own_fingerprints(work: Work) -> Array:
-    return fingerprints(work, work.shard.rows.features, work.shard.rows.groups)
+def own_hashes(work: Work) -> Array:
+    return row_hashes(work, work.shard.rows.features)
+
+
+@per_shard
+def own_fingerprints(work: Work, grid: Grid | None) -> Array:
+    return fingerprints(work, work.shard.rows, grid)
 
 
 @per_shard
 def split(work: Work, rule: SplitRule) -> Split:
-    classes = names_from_arrays(rule.classes)
-
-    def examples(rows: Rows) -> Iterator[Examples]:
-        codes = matches(names_of(rows), classes)
-        return examples_in(rows, codes, rule.class_weights)
-
-    source, hashes = work.shard.rows, own_fingerprints(work)
-    sides = train, held_out, everything = _ExamplePile(), _ExamplePile(), _ExamplePile()
-    for found in examples(source):
+    source, train, held_out, validating = work.shard.rows, *(_ExamplePile() for _ in range(3))
+    hashes = own_fingerprints(work, rule.grid) if len(rule.anchors) else None
+    for found in rule.new_examples(work):
+        if hashes is None:
+            train.add(found)
+            continue
         own = hashes[found.rows]
-        held = (own < rule.threshold) & (not rule.all_train)
+        held = (rule.low <= own) & (own < rule.high)
         held[held] = np.isin(own[held], rule.crowds, invert=True)
         anchors = found.rows[own == rule.anchors[found.codes]]
         held[held] = np.isin(found.rows[held], anchors, invert=True)
         train.add(found[~held])
         held_out.add(found[held])
-        everything.add(found)
-    trained, kept_back, both = (side.examples() for side in sides)
-    valid = kept_back
-    if work.shard.valid is not None:
-        source, thinned = work.shard.valid, _ExamplePile()
-        hashes = fingerprints(work, source.features, None)
-        for found in examples(source):
-            thinned.add(found[hashes[found.rows] < rule.threshold])
-        valid = thinned.examples()
-    elif rule.one_in:
+        validating.add(found[held | np.isin(own, rule.recurring)])
+    trained, kept_back, valid = (side.examples() for side in (train, held_out, validating))
+    if rule.probe:
         random = np.random.default_rng([work.seed, work.shard.index])
-        valid = both[
-            np.sort(random.choice(len(both), math.ceil(len(both) / rule.one_in), replace=False))
-        ]
+        valid = trained[np.sort(random.choice(len(trained), min(len(trained), _PROBES), False))]
+    elif work.shard.valid is not None and rule.given:
+        source, used = (
+            work.shard.valid,
+            row_hashes(work, work.shard.valid.features) >> 32 < rule.given,
+        )
+        for found in rule.examples_of(source):
+            validating.add(found[used[found.rows]])
+        valid = validating.examples()
+    elif hashes is not None and source.groups is None:
+        valid = _distinct(valid, hashes)
+    seen = np.isin(valid.rows, kept_back.rows, invert=True) & (not rule.given and not rule.probe)
     rows, places = np.unique(valid.rows, return_inverse=True)
-    valid = Examples(places, valid.codes, valid.weights)
-    return Split(trained, kept_back, both, source.features[rows], valid)
+    return Split(trained, kept_back, source.features[rows], replace(valid, rows=places), seen)
+
+
+def _distinct(examples: Examples, hashes: Array) -> Examples:
+    """The first copy of each example, with the weight of all."""
+    pairs = hashes[examples.rows].astype(np.int64) << 31 | examples.codes
+    _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
+    weights = np.bincount(places, examples.weights).astype(np.float32)
+    return replace(examples[firsts], weights=weights)[np.argsort(firsts)]
 
 
 class _ExamplePile:

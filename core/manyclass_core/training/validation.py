@@ -1,122 +1,27 @@
-"""Scores a model on the validation rows in a form that the server can go on to calibrate.
+"""The shards' sampled logits together: what a model scores on them, under any calibration."""
 
-For each example a worker returns the logits of the true class and of a few dozen negatives, which
-are a priority sample of all classes. Likely ones are certain to be in it, and each of the others
-stands in for 1 / its chance of them, so the softmax total is estimated without bias. Logits come
-as their dot products over bands of coordinates, which the server may weigh anew.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
+from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.engine.progress import Score
-from manyclass_core.engine.update import Shapes, Update, whole
-from manyclass_core.engine.work import Work
+from manyclass_core.engine.update import Update
 from manyclass_core.errors import InputError
-from manyclass_core.model.encoders.base import Encoded
-from manyclass_core.model.familiarity import Familiarity
-from manyclass_core.model.model import Model
-from manyclass_core.model.ranking import Ranking
-from manyclass_core.model.shortlist import Weights, log_sum_exp, tiled_shortlist
-from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.numerics.jit import kernel
-from manyclass_core.training.split import Examples, SplitRule
+from manyclass_core.model.familiarity import Familiarity, evidence_of
+from manyclass_core.model.shortlist import Shortlist
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.logistic import log_sum_exp
+from manyclass_core.training.sampled_logits import ABSENT
+from manyclass_core.training.split import SplitRule
 
-NEGATIVES = 40
-ABSENT = -1e9  # the log weight of a negative that is the true class over again
-# With this many weights, a first calibration takes only a few of the validation rows.
-WORTH_A_PILOT = 1 << 21
-
-_MOST_EXAMPLES = 1 << 17
-# Above 1, the sample reaches further down than the softmax does, and so survives a cooler one.
-_REACH = 1.25
 _LONGEST = 5  # times the median length of the encoded rows
-
-
-def sample_shapes(bands: int) -> Shapes:
-    """What a task that calls `sample_logits` may return."""
-    entries = (_MOST_EXAMPLES, NEGATIVES + 1)
-    return {
-        **dict.fromkeys(("rows", "weights"), (_MOST_EXAMPLES,)),
-        **dict.fromkeys(("classes", "log_weights"), entries),
-        "dots": (*entries, bands),
-        "lengths": (_MOST_EXAMPLES,),
-    }
-
-
-def sample_logits(
-    work: Work,
-    valid: Examples,
-    encode: Callable[[Array], Encoded],
-    weights: Weights,
-    bias: Array,
-    edges: Sequence[int],
-    every: int = 1,
-    leading: int | None = None,
-) -> Update:
-    """The worker's side. `encode` takes the numbers of some validation rows. `edges` bound the
-    bands; an encoder's extra logits are two bands more. `bias` serves only to draw the negatives.
-
-    To save time it may take only one example in `every`, or draw the negatives by the `leading`
-    coordinates alone.
-    """
-    valid = valid[:_MOST_EXAMPLES:every]
-    # The same noise in every round, so that it cancels when two models are compared.
-    random = np.random.default_rng([work.seed, work.shard.index])
-    found = []
-    for block in blocks(len(valid), 512):
-        # A row is scored once, however many labels it has.
-        rows, owners, labels = np.unique(valid.rows[block], return_inverse=True, return_counts=True)
-        encoded, truth = encode(rows), valid.codes[block]
-        sketch = replace(encoded, vectors=encoded.vectors[:, :leading]), weights, bias
-        negatives, stands_for = (drawn[owners] for drawn in _negatives(*sketch, random))
-        stands_for[negatives == truth[:, None]] = ABSENT
-        classes, vectors = np.column_stack([truth, negatives]), encoded.vectors[owners]
-        dots = np.empty((*classes.shape, len(edges) - 1), np.float32)
-        present, places = np.unique(classes, return_inverse=True)
-        _band_dots(vectors, weights[present], places, np.array(edges), dots)
-        if encoded.extra_logits is not None:
-            lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
-            dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, 2)])
-        log_weights = np.pad(stands_for, ((0, 0), (1, 0)))
-        found.append((classes, log_weights, dots, np.linalg.norm(vectors, axis=1)))
-        work.tick(0)
-    if not found:
-        return {}
-    columns = map(np.concatenate, zip(*found, strict=True))
-    arrays = dict(zip(("classes", "log_weights", "dots", "lengths"), columns, strict=True))
-    return whole(arrays | {"rows": valid.rows, "weights": valid.weights})
-
-
-def _negatives(
-    encoded: Encoded, weights: Weights, bias: Array, random: np.random.Generator
-) -> tuple[Array, Array]:
-    """Each row's, and the log of how many classes each stands for."""
-    if len(bias) <= NEGATIVES:
-        negatives = np.tile(np.arange(len(bias), dtype=np.int32), (len(encoded.vectors), 1))
-        return negatives, np.zeros(negatives.shape, np.float32)
-    noise = _REACH * random.standard_exponential(len(bias), np.float32)
-    listed = tiled_shortlist(encoded, weights, bias + noise, NEGATIVES + 1)
-    negatives, bar = listed.positions[:, :-1], listed.logits[:, -1:]
-    return negatives, np.maximum(bar - (listed.logits[:, :-1] - noise[negatives]), 0) / _REACH
-
-
-@kernel
-def _band_dots(vectors: Array, weights: Array, classes: Array, edges: Array, dots: Array) -> None:
-    for i in range(len(classes)):
-        for entry in range(classes.shape[1]):
-            for band in range(len(edges) - 1):
-                vector = vectors[i, edges[band] : edges[band + 1]]
-                weight = weights[classes[i, entry], edges[band] : edges[band + 1]]
-                dot = np.float32(0)
-                for j in range(len(vector)):
-                    dot += vector[j] * weight[j]
-                dots[i, entry, band] = dot
+# A lead counts from this many standard errors on: chance gives it one time in ten.
+_SIGNIFICANT = 1.28
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,6 +35,7 @@ class SampledLogits:
     weights: Array
     rows: Array  # examples of one row share a number
     shards: Array
+    seen: Array  # whether its row, or a copy, has trained
 
     @classmethod
     def gather(cls, updates: Sequence[Update], rule: SplitRule) -> Self | None:
@@ -150,6 +56,12 @@ class SampledLogits:
         lengths = arrays["lengths"]
         outlying = (lengths > (longest := _LONGEST * np.median(lengths))) & (longest > 0)
         arrays["dots"][outlying] *= (longest / lengths[outlying])[:, None, None]
+        # Copies may mean that new rows will recur too, or only that the file repeats itself. The
+        # model must serve either way, so half of the rows that would then recur are taken to.
+        weights, seen = arrays["weights"], arrays["seen"]
+        if seen.any() and not seen.all():
+            odds = rule.recurrence / (2 - rule.recurrence)
+            weights[seen] *= odds * weights[~seen].sum() / weights[seen].sum()
         return cls(**arrays, shards=shards)
 
 
@@ -174,23 +86,44 @@ class Validation:
     def loss(self) -> float:
         return float(np.average(self.losses, weights=self.sample.weights))
 
-    def beats(self, losses: Array) -> bool:
-        """Whether it is better than the model with these losses by more than chance would be.
+    @cached_property
+    def rows(self) -> int:
+        return len(np.unique(self.sample.rows))
 
-        Few rows can show little, so less is asked of them: from 0.5 standard errors at 250 rows
-        to 2 at 4,000.
-        """
+    def beats(self, losses: Array) -> bool:
+        """Whether it is better than the model with these losses, by a paired test."""
         gains = (losses - self.losses) * self.sample.weights
-        return bool(gains.mean() > gains.std() / np.sqrt(max(1000, len(gains) / 4)))
+        return bool(gains.mean() > _SIGNIFICANT * gains.std() / np.sqrt(len(gains)))
+
+    def under(self, gains: Array, bias: Array) -> Validation:
+        """That of the model whose weights are multiplied by `gains`: classes × bands."""
+        dots = self.sample.dots * gains[self.sample.classes]
+        return Validation(replace(self.sample, dots=dots), bias)
 
     def of_bands(self, count: int, bias: Array) -> Validation:
         """That of a model with the first bands alone."""
         return Validation(replace(self.sample, dots=self.sample.dots[:, :, :count]), bias)
 
-    def score(self, shard: int | None = None) -> Score | None:
-        """Top-1 counts any true label of a row. None for a shard without validation rows."""
+    def with_true_classes(self, dots: Array, bias: Array) -> Validation:
+        """Each example's true class becomes a class of its own, numbered after the others."""
         sample = self.sample
-        chosen = np.full(len(sample.rows), True) if shard is None else sample.shards == shard
+        classes, merged = sample.classes.copy(), sample.dots.sum(axis=2, keepdims=True)
+        classes[:, 0], merged[:, 0, 0] = len(self.bias) + np.arange(len(classes)), dots
+        return Validation(
+            replace(sample, classes=classes, dots=merged), np.concatenate([self.bias, bias])
+        )
+
+    def joined(self, other: Validation) -> Validation:
+        """With another fold's, whose classes are numbered after these."""
+        own, more = self.sample, other.sample
+        more = replace(more, classes=more.classes + len(self.bias), rows=more.rows + len(own.rows))
+        arrays = map(np.concatenate, zip(vars(own).values(), vars(more).values(), strict=True))
+        return Validation(SampledLogits(*arrays), np.concatenate([self.bias, other.bias]))
+
+    def score(self, shard: int | None = None, seen: bool = False) -> Score | None:
+        """Top-1 counts any true label of a row. None where there are no such rows."""
+        sample = self.sample
+        chosen = (sample.seen == seen) & (shard is None or sample.shards == shard)
         if not chosen.any():
             return None
         rows, weights = sample.rows[chosen], sample.weights[chosen]
@@ -204,21 +137,30 @@ class Validation:
         loss = np.average(self.losses[chosen], weights=weights)
         return Score(len(row_weights), float(top1), float(loss))
 
-    def familiarity(self, model: Model) -> Familiarity | None:
-        """Fitted to the model whose logits these are."""
+    def familiarity(self, norms: Array) -> Familiarity | None:
+        """Of the model whose class weights have these norms."""
         sample = self.sample
-        _, firsts = np.unique(sample.rows, return_index=True)
+        _, firsts, rows = np.unique(sample.rows, return_index=True, return_inverse=True)
         logits = self.logits[firsts]
-        order = np.argsort(-logits, axis=1)[:, : min(5, len(self.bias))]
+        order = np.argsort(-logits, axis=1)[:, :5]
         others = logits + sample.log_weights[firsts]
         np.put_along_axis(others, order, -np.inf, axis=1)
-        ranking = Ranking(
-            positions=np.take_along_axis(sample.classes[firsts], order, axis=1),
-            logits=np.take_along_axis(logits, order, axis=1),
-            rest=log_sum_exp(others),
-            model=model,
-            lengths=sample.lengths[firsts].astype(np.float64),
-            truth=Ragged.from_lengths(sample.classes[:, 0], np.bincount(sample.rows)),
-            true_logits=self.logits[:, 0],
+        top = np.take_along_axis(logits, order, axis=1)
+        shortlist = Shortlist(
+            np.take_along_axis(sample.classes[firsts], order, axis=1),
+            np.where(top == ABSENT, -np.inf, top),
+            log_sum_exp(others),
         )
-        return Familiarity.fit(ranking.evidence)
+        lengths = sample.lengths[firsts].astype(np.float64)
+
+        def evidence(left_out: Array) -> Array:
+            truth = np.where(left_out, UNKNOWN, sample.classes[:, 0])
+            lists = Ragged.from_lengths(truth, np.bincount(rows))
+            return evidence_of(shortlist, lists, lengths, norms.take, self.bias)
+
+        return Familiarity.fit(evidence(sample.seen), evidence(~sample.seen))
+
+
+def scores_of(found: Validation | None, shards: int) -> tuple[Score | None, list[Score | None]]:
+    """Over all shards, and on each."""
+    return (found.score(), [found.score(shard) for shard in range(shards)]) if found else (None, [])

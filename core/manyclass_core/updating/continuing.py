@@ -1,43 +1,102 @@
-"""Where a run starts that continues a model."""
+"""A run that continues a model, whatever its kind of rows. Adding classes is such a run too."""
 
-from ml_dtypes import bfloat16
+import math
+from dataclasses import replace
+
+import numpy as np
 
 from manyclass_core.data.labels import positions
-from manyclass_core.engine.plan import Then, transition
+from manyclass_core.engine.plan import Next, Then, transition
 from manyclass_core.errors import InputError
-from manyclass_core.model.encoders.sparse import SparseEncoder
-from manyclass_core.model.enrolment import SparseEnrolment
+from manyclass_core.model.enrolment import DenseEnrolment
+from manyclass_core.model.learned import MOST_KEYS, among, classes_in, renumbered
 from manyclass_core.model.model import Model
-from manyclass_core.recipes.sparse.plan import build_on
-from manyclass_core.recipes.sparse.state import Inherited
-from manyclass_core.training.label_counts import Dataset
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run
-from manyclass_core.updating.classes import check_spelling
-from manyclass_core.updating.dense_run import continue_dense
+from manyclass_core.updating.dense import continue_dense, enrol_dense
+from manyclass_core.updating.names import check_spelling
+from manyclass_core.updating.sparse import continue_sparse, enrol_sparse
 
-_STIFFNESS = 0.04
-# Rows of the old classes hold the table in place by themselves, so it needs far less stiffness.
-_REHEARSED = 0.02
+# The share of the old model's rows that a run's rows must speak for, to stand for all classes.
+_LEAST_COVERED = 0.9
 
 
 @transition("updating.begin")
 def begin(run: Run, state: Dataset) -> Then:
-    data, old = state, run.init
-    assert old is not None
+    assert run.init is not None
+    old, data = run.init, _inherit(run.init, state)
+    keys = None if old.learned is None else state.learned
+    if keys is not None and among(_keys(old, data), keys).all():
+        # Every row that the model has learned is here again, so it has nothing to add.
+        run.init, fresh = None, replace(state, reject=old.reject, columns=data.columns)
+        return Next("dense.begin" if data.kind == "dense" else "sparse.begin", fresh)
+    data = _only_new(run, old, data)
+    if not data.counts.any():
+        run.best = old
+        run.progress.notes.append(
+            "The model has learned all of these rows already, and is unchanged."
+        )
+        return None
+    data = replace(data, representative=_covers(data.old_counts, data.counts))
+    return (yield from (continue_dense if old.kind == "dense" else continue_sparse)(run, data, old))
+
+
+@transition("updating.add_classes")
+def add_classes(run: Run, state: None) -> Then:
+    """With no validation, and no steps beyond those that the new rows themselves need."""
+    assert run.init is not None
+    old = run.init
+    data = _only_new(run, old, _inherit(old, (yield from count_labels(run))))
+    if not data.counts.any():
+        run.best = old
+        return None
+    # How few rows a class is enrolled from says nothing about how rare it is.
+    mass = np.where(data.old_counts > 0, data.mass, np.maximum(data.mass, np.median(old.counts)))
+    data = replace(data, mass=mass, representative=False)
+    model = yield from (enrol_dense if old.kind == "dense" else enrol_sparse)(run, data, old)
+    run.best = replace(model, familiarity=old.familiarity, reject=old.reject, learned=data.learned)
+    return None
+
+
+def _inherit(old: Model, data: Dataset) -> Dataset:
     if old.kind != data.kind:
-        raise InputError(f"the model to continue takes {old.kind} rows, not {data.kind} ones")
-    check_spelling(old.classes, data.classes)
-    return (continue_dense if old.kind == "dense" else _continue_sparse)(run, data, old)
+        raise InputError(f"the model takes {old.kind} rows, not {data.kind} ones")
+    if old.kind == "dense":
+        DenseEnrolment.of(old.enrolment)
+    check_spelling(old.classes, classes := data.classes)
+    counts = np.zeros_like(data.counts)
+    counts[positions(old.classes, classes)] = old.counts
+    return replace(data, old_counts=counts, columns=data.columns or old.columns, reject=old.reject)
 
 
-def _continue_sparse(run: Run, data: Dataset, old: Model) -> Then:
-    assert isinstance(old.encoder, SparseEncoder) and isinstance(old.enrolment, SparseEnrolment)
-    names = data.classes
-    encoder = old.encoder.for_classes(positions(names, old.classes))
-    inherited = Inherited(positions(old.classes, names), old.weights.astype(bfloat16), old.counts)
-    # Adagrad's sums are set so that new rows move an old feature by about their share of its rows.
-    # Otherwise new classes would pull common features their way, and absent classes be forgotten.
-    absent = old.counts[data.counts[inherited.classes] == 0].sum() / max(old.counts.sum(), 1)
-    rows = encoder.vocabulary.by_column(encoder.vocabulary.rows)[: len(encoder.table)]
-    stiffness = _STIFFNESS * (_REHEARSED + absent) * rows**2
-    return build_on(run, data, encoder, inherited, old.enrolment.prior, stiffness)
+def _keys(old: Model, data: Dataset) -> Array:
+    assert old.learned is not None
+    return np.sort(renumbered(old.learned, positions(old.classes, data.classes)))
+
+
+def _only_new(run: Run, old: Model, data: Dataset) -> Dataset:
+    """Rows that the model has learned would count twice, and flatter it on validation."""
+    if old.learned is None or data.learned is None:
+        return replace(data, learned=None if old.learned is None else _keys(old, data))
+    again = among(data.learned, keys := _keys(old, data))
+    counts = data.counts - np.bincount(classes_in(data.learned[again]), minlength=len(data.counts))
+    if again.any() and not again.all():
+        run.progress.rows = math.ceil(run.progress.rows * (1 - again.mean()))
+        run.progress.notes.append(
+            f"The model had learned {again.mean():.0%} of the rows; those were left out."
+        )
+    learned = np.sort(np.concatenate([keys, data.learned[~again]]))
+    return replace(
+        data,
+        counts=counts.astype(np.float32),
+        mass=(data.mass * counts / np.maximum(data.counts, 1)).astype(np.float32),
+        split=replace(data.split, learned=data.learned[again] if again.any() else None),
+        learned=learned if len(learned) <= MOST_KEYS else keys,
+    )
+
+
+def _covers(old: Array, new: Array) -> bool:
+    """A class is covered if it has as many rows as it had, or half its old share of them."""
+    worth = max(1, 2 * old.sum() / new.sum())
+    return bool(np.minimum(old, worth * new).sum() >= _LEAST_COVERED * old.sum())

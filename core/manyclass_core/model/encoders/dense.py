@@ -1,4 +1,4 @@
-"""The encoder of dense rows: centre, then change basis."""
+"""The encoder of dense rows: clip, centre, then change basis."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,11 +12,21 @@ from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.numerics.arrays import Array, Arrays
 
 
-def centred(features: Array, centre: Array) -> Array:
-    """features − centre as float32. Wide dtypes subtract first, so an offset costs no digits."""
+def centred(features: Array, centre: Array, bounds: Array | None = None) -> Array:
+    """features − centre as float32. Wide dtypes subtract first, so an offset costs no digits.
+
+    They are held within `bounds`, lest one stray value such as -9999 decide the answer.
+    """
     exact = np.result_type(features.dtype, np.float32)
     difference: Array = np.subtract(features, centre.astype(exact), dtype=exact)
+    if bounds is not None:
+        low, high = (bounds - centre).astype(exact)
+        np.minimum(np.maximum(difference, low, out=difference), high, out=difference)
     return difference.astype(np.float32, copy=False)
+
+
+def no_bounds(width: int) -> Array:
+    return np.repeat([[-np.inf], [np.inf]], width, axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +35,7 @@ class DenseEncoder:
 
     centre: Array  # width, float64
     basis: Array  # width × encoded width, float32
+    bounds: Array | None = None  # 2 × width: the least and the most that a feature counts as
 
     @property
     def kind(self) -> Kind:
@@ -35,7 +46,7 @@ class DenseEncoder:
             raise InputError(f"the model takes dense rows, but these are {kind_of(features)}")
         if (width := features.shape[1]) != len(self.centre):
             raise InputError(f"the model takes {len(self.centre)} features, but rows have {width}")
-        return Encoded(centred(features, self.centre) @ self.basis)
+        return Encoded(centred(features, self.centre, self.bounds) @ self.basis)
 
     def for_classes(self, sources: Array) -> Self:
         return self
@@ -45,8 +56,8 @@ class DenseEncoder:
             raise ValueError(f"its basis has the shape {self.basis.shape}, not {shape}")
 
     def to_arrays(self) -> Arrays:
-        return {"centre": self.centre, "basis": self.basis}
+        return {name: array for name, array in vars(self).items() if array is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["centre"], arrays["basis"])
+        return cls(arrays["centre"], arrays["basis"], arrays.get("bounds"))

@@ -49,7 +49,7 @@ class Featuriser:
 
     def occurrences(self, texts: Strings) -> tuple[Array, Array, Array]:
         """The key and the row of every feature that occurs, and the characters met."""
-        points = _code_points(texts)
+        points = code_points(texts)
         present = np.bincount(points) > 0
         characters = np.flatnonzero(present)
         places = (np.cumsum(present, dtype=np.int32) - 1)[points]
@@ -89,7 +89,7 @@ def emphasis(keys: Array) -> Array:
     return weights
 
 
-def _code_points(texts: Strings) -> Array:
+def code_points(texts: Strings) -> Array:
     """The texts in one form and one case, each ended by 0."""
     content = np.insert(np.where(texts.values == 0, _SPACE, texts.values), texts.starts[1:], 0)
     folded = unicodedata.normalize("NFKC", content.tobytes().decode(errors="replace")).casefold()

@@ -14,7 +14,7 @@ from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.encoders.term_logits import TermLogits
 from manyclass_core.model.encoders.vocabulary import Usage, Vocabulary, tallies
-from manyclass_core.numerics.arrays import Array, Arrays, Matrix, prefixed, under
+from manyclass_core.numerics.arrays import Array, Arrays, Matrix, normalised, prefixed, under
 
 # Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
 _FEW, _MOST = 1 << 12, 1 << 20
@@ -107,30 +107,9 @@ class SparseEncoder:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         return cls(
-            featuriser_in(arrays),
+            Featuriser.from_arrays(own) if (own := under("featuriser", arrays)) else None,
             Vocabulary.from_arrays(under("vocabulary", arrays)),
             arrays["table"],
             float(arrays["scale"][0]),
-            term_in(arrays),
+            SparseTerm.from_arrays(own) if (own := under("term", arrays)) else None,
         )
-
-
-def featuriser_in(arrays: Mapping[str, Array]) -> Featuriser | None:
-    stored = under("featuriser", arrays)
-    return Featuriser.from_arrays(stored) if stored else None
-
-
-def term_in(arrays: Mapping[str, Array]) -> SparseTerm | None:
-    stored = under("term", arrays)
-    return SparseTerm.from_arrays(stored) if stored else None
-
-
-def lengths_of(vectors: Array) -> Array:
-    lengths: Array = np.sqrt(np.vecdot(vectors, vectors))
-    return lengths
-
-
-def normalised(vectors: Array) -> Array:
-    """Scale each row to length 1, in place. A row of zeros stays so."""
-    vectors /= np.maximum(lengths_of(vectors), 1e-20)[:, None]
-    return vectors

@@ -1,19 +1,25 @@
 """Fits the coordinates that training works in. The leading m of them are the projection."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.recipes.dense.statistics import ClassSums
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.shrinkage import shrunk
+from manyclass_core.recipes.dense.statistics import Statistics
 
 # Fitting holds about this many float64 matrices of width × width at once.
 BASIS_MATRICES = 12
 
-# The within-class covariance is shrunk by at least this share of its mean eigenvalue.
-_SHRINK = 0.1
-# The mean of a class of this many rows counts half when choosing directions: less is mostly noise.
-TRUSTED_ROWS = 8
+# Real classes are not Gaussian, and new rows stray most where the old ones varied least. So this
+# share of the usual within-class variance is added in every direction, and more where the
+# columns are many for the rows.
+_RIDGE = 0.15
+# Axes along which classes hardly differ still get steps, as if by this share of the usual one.
+_IDLE = 0.1
+# However little classes seem to differ along an axis, it is by this share of their means' noise.
+_LEAST_SIGNAL = 0.05
 # Work grows as the cube of the width, so past this a few rows are fitted within their own span.
 _WIDE = 2048
 
@@ -34,77 +40,68 @@ def gaussian_projection(seed: int, width: int, projected_width: int) -> Array:
 
 
 def fit_basis(
-    classes: ClassSums,
-    scatter: Array,
-    scale: Array,
-    projected_width: int,
-    gaussian_seed: int | None = None,
+    found: Statistics, scale: Array, projected_width: int, gaussian_seed: int | None = None
 ) -> Basis:
     """Whiten within classes, rotate between-class variance onto the axes, then stretch them.
 
     Stretching by the fourth root of that variance makes steps larger where classes differ more.
     Given a seed, the leading axes are confined to the span of that Gaussian projection.
     """
-    rows, mass = float(classes.counts.sum()), float(classes.mass.sum())
-    unit = _tempered_scales(scatter.diagonal() / mass, scale)
-    width, alive = len(scatter), max(1, np.count_nonzero(unit))
-    frame = None
-    if width > _WIDE and rows < width / 2 and gaussian_seed is None:
-        frame = _span_of_rows(scatter, unit, int(rows))
-        classes, scatter = classes.through(frame), frame.T @ scatter @ frame
-        unit = np.ones(len(scatter))
-    to_unit = np.outer(unit, unit) / mass
-    trust = classes.counts / (classes.counts + TRUSTED_ROWS)
-    between = _scatter_of_means(classes, np.ones_like(trust)) * to_unit
-    trusted = _scatter_of_means(classes, trust) * to_unit
-    spare_rows = rows - len(classes.counts)
-    within = (scatter * to_unit - between) * (rows / spare_rows if spare_rows else 0)
+    classes, rows = len(found.classes.counts), float(found.classes.counts.sum()) / found.copies
+    spare = found.freedom / (found.freedom + classes)
+    unit = unit_scales(found.between.diagonal() + spare * found.within.diagonal(), scale)
+    frame = np.diag(unit)[:, unit > 0 if unit.any() else slice(1)]
+    if len(unit) > _WIDE and rows < len(unit) / 2 and gaussian_seed is None:
+        frame = _span_of_rows(found.between + found.within, unit, math.ceil(rows))
+    within, between = (_through(own, frame, unit) for own in (found.within, found.between))
 
-    # The floor stands in where classes have no spread to measure, and covers float32 rounding.
-    level = max(within.trace() / alive, 1e-3)
-    # Few classes differ along few axes. On the idle ones, whitening magnifies noise that only
-    # plenty of rows can outweigh, yet a softmax still finds a use for them.
-    idle = max(0, 1 - len(classes.counts) / width)
-    ridge = level * (_SHRINK + width / (spare_rows + 1) + idle * min(3, 30 * width / rows))
-    whitening = np.linalg.inv(np.linalg.cholesky(within + ridge * np.eye(len(within)))).T
-    strengths, rotation = np.linalg.eigh(whitening.T @ trusted @ whitening)
+    values, vectors = np.linalg.eigh(within)
+    least = max(found.rounding * (values[-1] + between.trace()), 1e-12)
+    # With no two rows of a class to tell, half of the variance is taken to be noise.
+    noise = (
+        shrunk(values, found.freedom, least) if found.freedom >= 0.5 else np.full(len(values), 0.5)
+    )
+    noise = np.maximum(noise, least)
+    usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
+    ridged = noise + usual * (_RIDGE + len(values) / (len(values) + found.freedom))
+    whitening = vectors / np.sqrt(ridged)
+    strengths, rotation = np.linalg.eigh(whitening.T @ between @ whitening)
+    apart = shrunk(np.maximum(strengths, 0), classes - 1, found.rounding * abs(strengths[-1]))
     if gaussian_seed is not None:
-        span = np.linalg.solve(
-            whitening, gaussian_projection(gaussian_seed, width, projected_width)
-        )
-        strengths, rotation = _confined(strengths, rotation, span)
-    strengths, axes = np.maximum(strengths[::-1], 0), whitening @ rotation[:, ::-1]
+        span = gaussian_projection(gaussian_seed, len(unit), projected_width)[unit > 0]
+        apart, rotation = _confined(apart, rotation, np.linalg.solve(whitening, span))
+        strengths = apart
+    strengths, apart, rotation = np.maximum(strengths[::-1], 0), apart[::-1], rotation[:, ::-1]
 
-    noise = np.maximum(1 - ridge * (axes * axes).sum(axis=0), 0)  # within-class variance
-    apart = ((between @ axes) * axes).sum(axis=0)
-    signal = apart - noise * (len(classes.counts) - 1) / rows
-    # A few classes differ along a few axes, but one that is added later may differ along any.
-    signal = np.maximum(signal, signal.mean() * width / (width + len(classes.counts)))
-    variances = apart + noise * spare_rows / rows
-    stretch = (strengths + (0.1 + 10 * idle) * strengths.mean() + 1e-12) ** 0.25
-    stretch /= np.sqrt(max(np.mean((variances * stretch**2)[:projected_width]), 1e-12))
-    matrix = unit[:, None] * axes * stretch
+    noise = (noise / ridged) @ rotation**2
+    of_means = noise * (classes - 1) / rows
+    signal = np.maximum(apart - of_means, _LEAST_SIGNAL * of_means + 1e-12)
+    stretch = (strengths + _IDLE * strengths.sum() / min(classes, len(values)) + 1e-12) ** 0.25
+    variances = (strengths + spare * noise) * stretch**2
+    size = max(np.mean(variances[:projected_width]), 1e-12)
+    stretch /= np.sqrt(size)
     return Basis(
-        matrix=(matrix if frame is None else frame @ matrix).astype(np.float32),
-        variances=(variances * stretch**2).astype(np.float32),
+        matrix=((frame @ whitening) @ (rotation * stretch)).astype(np.float32),
+        variances=(variances / size).astype(np.float32),
         precisions=stretch**-2.0,
-        shrinkage=noise / np.maximum(signal, 1e-6),
+        shrinkage=found.copies * noise / signal,
     )
 
 
 def unit_scales(variances: Array, scale: Array) -> Array:
     """What gives each standardised column a variance of 1, or 0 for a dead one."""
-    spread = np.sqrt(variances)
+    spread = np.sqrt(np.maximum(variances, 0))
     units: Array = np.divide(1, spread, out=np.zeros_like(spread), where=_alive(spread / scale))
     return units
 
 
-def _tempered_scales(variances: Array, scale: Array) -> Array:
-    """`unit_scales`, but less for a column that is seldom used, whose few values would be huge."""
-    units = unit_scales(variances, scale)
-    usual = np.median(variances[units > 0]) if units.any() else 1
-    tempered: Array = units * np.minimum(variances / usual, 1) ** 0.25
-    return tempered
+def _through(moment: Array, frame: Array, unit: Array) -> Array:
+    alive = unit > 0
+    if frame.shape[1] == alive.sum():  # It only picks columns and scales them.
+        picked: Array = moment[np.ix_(alive, alive)] * np.outer(unit[alive], unit[alive])
+        return picked
+    turned: Array = frame.T @ moment @ frame
+    return turned
 
 
 def _span_of_rows(scatter: Array, unit: Array, rows: int) -> Array:
@@ -127,14 +124,3 @@ def _alive(spread: Array) -> Array:
     varying = spread[spread > 0]
     alive: Array = spread > 1e-12 * (np.median(varying) if len(varying) else 0)
     return alive
-
-
-def _scatter_of_means(classes: ClassSums, shares: Array) -> Array:
-    """Σ_j mass_j (share_j mean_j)(share_j mean_j)ᵀ."""
-    width = classes.sums.shape[1]
-    factors = (shares / np.sqrt(classes.mass)).astype(np.float32)
-    scatter = np.zeros((width, width))
-    for block in blocks(len(factors), 8192):
-        scaled = classes.sums[block] * factors[block, None]
-        scatter += scaled.T @ scaled
-    return scatter

@@ -16,13 +16,10 @@ from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.numerics.arrays import Array, blocks
-from manyclass_core.recipes.dense.basis import TRUSTED_ROWS
 from manyclass_core.recipes.dense.origin import matrix_of
-from manyclass_core.recipes.dense.rows import DenseRows
+from manyclass_core.recipes.dense.rows import FEW_ROWS, DenseRows
 from manyclass_core.recipes.dense.state import Linear
 from manyclass_core.recipes.dense.transfer import SentWeights
-from manyclass_core.recipes.dense.validation import usual_rows
-from manyclass_core.training.calibration import Parameter
 from manyclass_core.training.softmax import logit_gradient
 from manyclass_core.training.split import split
 
@@ -37,13 +34,13 @@ def damping(curvature: Array, variances: Array | float) -> Array:
     return divisors
 
 
-def recover_weights(state: Linear, variances: Array, draws: int) -> Rounds[list[Parameter]]:
-    """Widen the iterate. Returns the damping's calibration parameters, which act on band 1."""
+def recover_weights(state: Linear, variances: Array, draws: int) -> Rounds[Array]:
+    """Widen the iterate. Returns the share of each class's damping that is the constant."""
     projected, width = state.iterate.weights, len(variances)
     classes, kept = projected.shape
     # A class of a few rows has memorised them, which leaves their duals near 0. Softer logits
     # stand in for those of rows that it had not seen.
-    softening = (1 + TRUSTED_ROWS / usual_rows(state)) ** -2
+    softening = (1 + FEW_ROWS / state.rows.usual_class) ** -2
     updates = yield SumDuals(state.rows, state.sent_weights(), state.iterate.bias, draws, softening)
     curvature = row_sums(updates, "curvature", (classes,))
     duals, variances = row_sums(updates, "duals", (classes, width - kept)), variances[kept:]
@@ -52,8 +49,8 @@ def recover_weights(state: Linear, variances: Array, draws: int) -> Rounds[list[
         weights[block, kept:] = duals[block] / damping(curvature[block], variances)
         weights[block, :kept] = projected[block]
     state.iterate = replace(state.iterate, weights=weights)
-    ridged = _RIDGE / damping(curvature, variances.mean())
-    return [Parameter(2, [1], gain=ridged), Parameter(2, [1], gain=1 - ridged)]
+    ridged: Array = _RIDGE / damping(curvature, float(variances.mean()))
+    return ridged
 
 
 class SumDuals(Task, kind="dense.sum_duals"):

@@ -16,6 +16,8 @@ from manyclass_core.training.stages import batches
 # Past this many values in all shards together, rows stream from their files. The run's size
 # decides it and not the machine's, so that every machine reaches the same model.
 CACHED_VALUES = 1 << 27
+# A class of this many rows is half known: it is its own rows that its mean fits best.
+FEW_ROWS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,11 +29,13 @@ class DenseRows:
 
     def encoder(self, width: int) -> DenseEncoder:
         """To the leading `width` coordinates."""
-        return DenseEncoder(self.origin.centre, np.ascontiguousarray(self.basis[:, :width]))
+        return DenseEncoder(
+            self.origin.centre, np.ascontiguousarray(self.basis[:, :width]), self.origin.bounds
+        )
 
     def encoded(self, work: Work, width: int, rows: Array) -> Array:
         """These of the shard's rows in the leading `width` coordinates."""
-        return _encoding(work, self, width)(rows)
+        return _encoding(work, self.origin, self.basis, width, self.too_many(width))(rows)
 
     def batches(
         self, work: Work, examples: Examples, span: tuple[float, float], batch: int, draws: int
@@ -41,14 +45,21 @@ class DenseRows:
             sampler = sampler or ClassSampler(self.counts, own_counts, draws, len(chosen))
             yield chosen, sampler.candidates(chosen.codes, random)
 
+    @property
+    def usual_class(self) -> float:
+        """The size of the class that the average training row is in."""
+        return float(np.average(self.counts, weights=self.counts))
+
     def too_many(self, width: int) -> bool:
         return bool(self.counts.sum() * width > CACHED_VALUES)
 
 
 @per_shard
-def _encoding(work: Work, rows: DenseRows, width: int) -> Callable[[Array], Array]:
-    features, origin, basis = matrix_of(work), rows.origin, rows.encoder(width).basis
-    if rows.too_many(width):
+def _encoding(
+    work: Work, origin: Origin, basis: Array, width: int, streamed: bool
+) -> Callable[[Array], Array]:
+    features, basis = matrix_of(work), np.ascontiguousarray(basis[:, :width])
+    if streamed:
         return lambda chosen: origin.clipped(features[chosen]) @ basis
     vectors = np.empty((len(features), width), np.float32)
     for block in blocks(len(features), 1024):

@@ -1,7 +1,7 @@
-"""Which stage comes next, from what the last one gained. It counts work, never seconds."""
+"""How wide, how long and how often merged, from the size of the data. It counts work, not time."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from manyclass_core.training.stages import Stage
 
 DRAWS = 300
 
-_HALVINGS = 3
-_MOST_STAGES = 16
 _SLIGHT_TRAFFIC = 1 << 22  # bytes a round
 
 
@@ -54,6 +52,10 @@ class Schedule:
         return float(np.clip(0.01 * (self.flops / 1e11) ** (1 / 3), 0.001, 0.02))
 
     @property
+    def expensive(self) -> bool:
+        return self.bar > 0.005
+
+    @property
     def step_size(self) -> float:
         return 0.64 / math.sqrt(self.width)
 
@@ -70,43 +72,8 @@ class Schedule:
         """Whether even one round is so expensive that a little accuracy is given for fewer bits."""
         return self.cheap_rounds < 2 / 3
 
-    def unpromising(self, explained: float) -> bool:
-        """Whether stages are expensive, and their start explains nearly all."""
-        return explained > 0.9 and self.bar > 0.005
-
-    def first_course(self, loss: float, explained: float, step_size: float | None) -> Course:
-        """Where they are unpromising, one careful stage is tried."""
-        halvings = 2 if self.unpromising(explained) else 0
-        return Course(step_size or self.step_size / 2**halvings, loss, halvings=halvings)
-
     def stage(self, number: int, step_size: float) -> Stage:
         """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
         wanted = math.ceil(min(2 * self.shards, 6) / 2**number)
         rounds = max(1, int(min(wanted, self.cheap_rounds)))
         return Stage(step_size, self.passes, rounds, self.batch)
-
-
-@dataclass(frozen=True)
-class Course:
-    """How a phase's stages have gone so far."""
-
-    step_size: float
-    loss: float  # of the best model of the phase
-    stages: int = 0
-    halvings: int = 0
-    worthwhile: bool = False  # whether any stage has clearly beaten the closed form
-    over: bool = False
-
-    def after(self, loss: float, worthwhile: bool, schedule: Schedule) -> Course:
-        """Large gains keep the step, small ones halve it, and a stage that lost quarters it."""
-        gain = (self.loss - loss) / max(loss, 1e-3) if math.isfinite(loss) else -math.inf
-        course = replace(self, stages=self.stages + 1, worthwhile=self.worthwhile or worthwhile)
-        if gain > 0:
-            course = replace(course, loss=loss)
-        if self.step_size > 4 * schedule.step_size and gain <= 0:
-            return replace(course, step_size=schedule.step_size)
-        halvings = 0 if gain > 8 * schedule.bar else 1 if gain > 0 else 2
-        total = self.halvings + halvings
-        spent = abs(gain) < schedule.bar and self.halvings > 0
-        over = spent or total >= _HALVINGS or course.stages >= _MOST_STAGES
-        return replace(course, step_size=self.step_size / 2**halvings, halvings=total, over=over)

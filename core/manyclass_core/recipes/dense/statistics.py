@@ -13,11 +13,13 @@ from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.numerics.quantisation import quantised
 from manyclass_core.recipes.dense.origin import Origin, matrix_of
-from manyclass_core.training.split import SplitRule, split
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import Examples, SplitRule, split
 
-_FEW_ROWS = 256
 # So many class sums travel in 16 bits. Their errors average out in the covariances.
 _MANY_SUMS = 1 << 20
+# Products are exact where they take under a tenth of a second. Beyond, rounding averages out.
+_CHEAP_PRODUCTS = 4e9
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,9 +31,31 @@ class ClassSums:
     def __getitem__(self, classes: Array) -> ClassSums:
         return ClassSums(self.sums[classes], self.mass[classes], self.counts[classes])
 
-    def through(self, matrix: Array) -> ClassSums:
-        """The sums of the rows times a matrix."""
-        return ClassSums(self.sums @ matrix, self.mass, self.counts)
+    @property
+    def means(self) -> Array:
+        means: Array = self.sums / np.where(self.mass > 0, self.mass, 1)[:, None]
+        return means
+
+    def scatter(self, dtype: type) -> Array:
+        """Σ_j mass_j mean_j mean_jᵀ."""
+        scatter = np.zeros(self.sums.shape[1:] * 2)
+        factors = np.where(self.mass > 0, self.mass, np.inf).astype(dtype) ** -0.5
+        for block in blocks(len(factors), 8192):
+            scaled = self.sums[block] * factors[block, None]
+            scatter += scaled.T @ scaled
+        return scatter
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics:
+    """Of standardised rows."""
+
+    classes: ClassSums
+    between: Array  # the second moment of the class means, each weighed by its mass
+    within: Array  # the covariance within classes
+    freedom: float  # of that: the independent rows, less one a class
+    copies: float  # rows for each independent one
+    rounding: float  # the relative error of the moments
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,82 +64,87 @@ class HeldOut:
 
     classes: Array
     sums: ClassSums
-    means: Array | None = None  # of these classes' encoded training rows
+    trained: ClassSums  # of the same classes' training rows
 
 
-def gather_statistics(rule: SplitRule, origin: Origin) -> Rounds[tuple[ClassSums, Array, HeldOut]]:
-    """The training rows' class sums and XᵀX, and the held-out rows' sums, all standardised."""
-    classes, width = len(rule.anchors), len(origin.centre)
-    updates = yield SumRows(rule, origin)
+def gather_statistics(
+    run: Run, rule: SplitRule, origin: Origin, copies: float = 1
+) -> Rounds[tuple[Statistics, HeldOut]]:
+    classes, width = run.progress.classes, run.progress.width
+    exact = run.progress.rows * width**2 < _CHEAP_PRODUCTS
+    updates = yield SumRows(rule, origin, exact)
+    tallies = row_sums(updates, "train.tallies", (classes, 2)).T.copy()
+    train = ClassSums(row_sums(updates, "train.sums", (classes, width)), *tallies)
     held = row_sums(updates, "held.tallies", (classes, 2))
     present = np.flatnonzero(held[:, 1])
-    held_sums = np.zeros((len(present), width), np.float32)
+    sums = np.zeros((len(present), width), np.float32)
     for update in updates:
         if (part := update.get("held.sums")) is not None and part.rows is not None:
-            held_sums[present.searchsorted(part.rows)] += part.values
-    held_out = HeldOut(present, ClassSums(held_sums, *held[present].T.copy()))
-    tallies = row_sums(updates, "train.tallies", (classes, 2)).T.copy()
-    sums = row_sums(updates, "train.sums", (classes, width))
-    return ClassSums(sums, *tallies), total(updates, "scatter"), held_out
+            sums[present.searchsorted(part.rows)] += part.values
+    held_out = HeldOut(present, ClassSums(sums, *held[present].T.copy()), train[present])
+
+    between = train.scatter(np.float64 if exact else np.float32)
+    mass, counts = (own[train.counts > 0].astype(float) for own in (train.mass, train.counts))
+    spare = mass * np.maximum(1 - 1 / np.maximum(counts / copies, 1), 0)
+    within, freedom = np.zeros_like(between), 0.0
+    if spare.any():
+        within = (total(updates, "scatter") - between) / spare.sum()
+        freedom = spare.sum() ** 2 / (
+            spare @ (mass * copies / counts)
+        )  # Kish's, for unequal weights
+    rounding = 1e-12 if exact and classes * width <= _MANY_SUMS else 1e-7
+    return Statistics(
+        train, between / max(mass.sum(), 1e-30), within, freedom, copies, rounding
+    ), held_out
 
 
 class SumRows(Task, kind="dense.sum_rows"):
     split: SplitRule
     origin: Origin
+    exact: bool
 
     def returns(self) -> Shapes:
         return {"scatter": self.origin.centre.shape * 2}
 
     def may_return(self) -> Shapes:
-        classes, width = len(self.split.anchors), len(self.origin.centre)
-        tallies: Shapes = dict.fromkeys(("train.tallies", "held.tallies"), (classes, 2))
-        return (
-            tallies
-            | quantised_shapes("train.sums", (classes, width))
-            | {"held.sums": (classes, width)}
-        )
+        shape = len(self.split.class_weights), len(self.origin.centre)
+        tallies: Shapes = dict.fromkeys(("train.tallies", "held.tallies"), (shape[0], 2))
+        return tallies | quantised_shapes("train.sums", shape) | {"held.sums": shape}
 
     def perform(self, work: Work) -> Update:
-        return _sum_rows(work, self.split, self.origin)
+        sides, scatter = split(work, self.split), np.zeros(self.returns()["scatter"])
+        update = self._sums(work, "train", sides.train, scatter)
+        if not (finite := scatter.diagonal() < np.finfo(np.float32).max).all():
+            raise InputError(
+                f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
+                "if they stand for missing values, fill those in"
+            )
+        sent = Part(scatter if self.exact else scatter.astype(np.float32))
+        return update | self._sums(work, "held", sides.held_out, None) | {"scatter": sent}
 
-
-def _sum_rows(work: Work, rule: SplitRule, origin: Origin) -> Update:
-    width, sides = len(origin.centre), split(work, rule)
-    scatter = np.zeros((width, width))
-    update: dict[str, Part] = {}
-    for side, examples in (("train", sides.train), ("held", sides.held_out)):
-        if not len(examples):
-            continue
-        counts = examples.counts(len(rule.anchors))
+    def _sums(
+        self, work: Work, side: str, examples: Examples, scatter: Array | None
+    ) -> dict[str, Part]:
+        counts = examples.counts(len(self.split.class_weights))
         classes, place_of = np.flatnonzero(counts).astype(np.int32), np.cumsum(counts > 0) - 1
-        sums, mass = np.zeros((len(classes), width), np.float32), np.zeros(len(classes))
-        small = counts.max() <= _FEW_ROWS
+        # In 32 bits a class of millions of rows would drown each in rounding.
+        many = len(classes) * len(self.origin.centre) > _MANY_SUMS
+        sums = np.zeros((len(classes), len(self.origin.centre)), np.float32 if many else np.float64)
+        mass = np.zeros(len(classes))
         for block in blocks(len(examples), 4096):
-            rows = origin.standardised(matrix_of(work)[examples.rows[block]])
-            work.tick(len(rows))
+            rows = self.origin.standardised(matrix_of(work)[examples.rows[block]])
             weights, places = examples.weights[block], place_of[examples.codes[block]]
             np.add.at(mass, places, weights.astype(np.float64))
-            if small:
-                add_rows(sums, places, rows, weights)
-            else:
-                # Summed apart first, or a class of millions of rows would drown each in rounding.
-                touched, among = np.unique(places, return_inverse=True)
-                subtotals = np.zeros((len(touched), width), np.float32)
-                add_rows(subtotals, among, rows, weights)
-                add_rows(sums, touched, subtotals, np.ones(len(touched), np.float32))
-            if side == "train":
+            add_rows(sums, places, rows, weights)
+            if scatter is not None:
+                rows = rows.astype(np.float64) if self.exact else rows
                 if (weights != 1).any():
                     rows *= np.sqrt(weights)[:, None]
                 with np.errstate(over="ignore", invalid="ignore"):
                     scatter += rows.T @ rows
-        tallies = np.column_stack([mass, counts[classes]])
-        update |= {f"{side}.sums": Part(sums, classes), f"{side}.tallies": Part(tallies, classes)}
-        if side == "train" and sums.size > _MANY_SUMS:
+            work.tick(len(rows))
+        update = {f"{side}.tallies": Part(np.column_stack([mass, counts[classes]]), classes)}
+        if many and scatter is not None:
             codes, scales = quantised(sums, 16)
-            update |= {"train.sums": Part(codes, classes), "train.sums.scales": Part(scales)}
-    if not (finite := scatter.diagonal() < np.finfo(np.float32).max).all():
-        raise InputError(
-            f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
-            "if they stand for missing values, fill those in"
-        )
-    return update | {"scatter": Part(scatter.astype(np.float32))}
+            return update | {"train.sums": Part(codes, classes), "train.sums.scales": Part(scales)}
+        return update | {f"{side}.sums": Part(sums.astype(np.float32, copy=False), classes)}

@@ -26,13 +26,11 @@ _BIAS_REACH = 8
 _NEGLIGIBLE = 0.01
 
 
-def take_round(
-    run: Run, state: Linear, draws: int, rule: Rule, bounded: bool, everything: bool = False
-) -> Rounds[None]:
-    """With `everything`, the held-out rows train too. `bounded` applies the merge's ceilings."""
+def take_round(run: Run, state: Linear, draws: int, rule: Rule, bounded: bool) -> Rounds[None]:
+    """`bounded` applies the merge's ceilings."""
     old, shares = state.iterate, run.progress.shard_rows
     sent = state.rows, state.sent_weights(), old.bias, old.accumulators
-    updates = yield from state.stages.take_round(run, partial(Steps, *sent, draws, everything))
+    updates = yield from state.stages.take_round(run, partial(Steps, *sent, draws))
     bounds = ceilings(old.accumulators, updates) if bounded and rule == "agreement" else None
     state.iterate = Iterate(
         merge(old.weights, updates, "weights", rule, shares, bounds),
@@ -47,7 +45,6 @@ class Steps(Task, kind="dense.steps"):
     bias: Array
     accumulators: Array
     draws: int
-    everything: bool
     local: LocalSteps
 
     def returns(self) -> Shapes:
@@ -58,8 +55,7 @@ class Steps(Task, kind="dense.steps"):
         return shapes | dict.fromkeys(("bias", "accumulators"), self.bias.shape)
 
     def perform(self, work: Work) -> Update:
-        rows, local, sides = self.rows, self.local, split(work, self.rows.split)
-        examples = sides.everything if self.everything else sides.train
+        rows, local, examples = self.rows, self.local, split(work, self.rows.split).train
         iterate = Iterate(self.weights.copy(), self.bias.copy(), self.accumulators.copy())
         loss = mass = 0.0
         for chosen, candidates in rows.batches(work, examples, local.span, local.batch, self.draws):

@@ -12,7 +12,7 @@ from manyclass_core.numerics.arrays import Array, Arrays
 from manyclass_core.recipes.network.layout import Description, model_of
 from manyclass_core.recipes.network.schedule import stages
 from manyclass_core.recipes.network.tasks import Describe, NetworkSteps, Offer, ScoreNetwork
-from manyclass_core.training.milestones import Run, record
+from manyclass_core.training.milestones import Run, is_better, record
 from manyclass_core.training.stages import Stage, Stages
 
 
@@ -73,7 +73,8 @@ def end_stage(run: Run, state: NetworkState) -> Then:
     updates = yield ScoreNetwork(state.description, state.arrays)
     shard_scores = [_score(update["totals"].values) for update in updates]
     score = _score(total(updates, "totals"))
-    record(run, "projected stages", score, shard_scores, lambda: model_of(state.arrays))
+    model = model_of(state.arrays) if is_better(run, score, run.progress.kept) else None
+    record(run, "projected stages", score, shard_scores, model)
     if run.progress.stage == len(state.planned) or not run.has_time_for():
         return None
     return _open_stage(run, state)

@@ -5,13 +5,15 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from manyclass_core.engine.plan import Rounds
+from manyclass_core.model.encoders.dense import no_bounds
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.basis import fit_basis, gaussian_projection, unit_scales
-from manyclass_core.recipes.dense.origin import find_origin, no_bounds
+from manyclass_core.recipes.dense.origin import find_origin
 from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.statistics import gather_statistics
+from manyclass_core.training.folds import choose_folds
+from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.milestones import Run
-from manyclass_core.training.split import SplitRule
 
 _PROJECTED_WIDTH = 128
 
@@ -24,18 +26,25 @@ class Coordinates:
     spectrum: Array  # of the second moments of x̂, increasing; a step size follows from it
 
 
-def choose_coordinates(run: Run, rule: SplitRule) -> Rounds[Coordinates]:
+def choose_coordinates(run: Run, data: Dataset) -> Rounds[Coordinates]:
     settings, width = run.settings, run.progress.width
     kept = min(settings.projected_width or _PROJECTED_WIDTH, width)
     settings.check_projection(kept, width)
-    origin = replace((yield from find_origin(run)), bounds=no_bounds(width))
+    origin, grid = yield from find_origin(run)
+    origin, rule = (
+        replace(origin, bounds=no_bounds(width)),
+        (yield from choose_folds(run, data, grid))[0],
+    )
     if settings.raw_rows:
         origin = replace(origin, centre=np.zeros(width), scale=np.ones(width, np.float32))
-    classes, scatter, _ = yield from gather_statistics(rule, origin)
-    scale, moments = origin.scale, scatter / classes.mass.sum(dtype=float)
+    found, _ = yield from gather_statistics(run, rule, origin)
+    classes, scale = found.classes, origin.scale
+    moments = found.between + found.within * (
+        1 - np.sum(classes.mass / classes.counts) / classes.mass.sum()
+    )
 
     if settings.projection == "fitted":
-        full = fit_basis(classes, scatter, scale, kept).matrix
+        full = fit_basis(found, scale, kept).matrix
         projection = full[:, :kept]
     else:
         units = np.ones(width)

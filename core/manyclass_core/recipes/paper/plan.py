@@ -8,7 +8,7 @@ import numpy as np
 from manyclass_core.engine.merge import Rule, merge, row_sums
 from manyclass_core.engine.plan import Next, Rounds, Then, transition
 from manyclass_core.errors import InputError
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.numerics.arrays import Array, blocks, lengths_of
 from manyclass_core.recipes.dense import schedule as default
 from manyclass_core.recipes.dense.recovery import SumDuals
 from manyclass_core.recipes.dense.state import Iterate, Linear
@@ -20,8 +20,9 @@ from manyclass_core.recipes.paper.schedule import Schedule
 from manyclass_core.recipes.paper.steps import SgdSteps
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.memory import check_memory
-from manyclass_core.training.milestones import Run, reach
-from manyclass_core.training.stages import Stage, Stages
+from manyclass_core.training.milestones import Run, is_better, record
+from manyclass_core.training.stages import Stage
+from manyclass_core.training.validation import Validation, scores_of
 
 PROJECTED, RECOVERED = "projected classifier", "recovered classifier"
 
@@ -29,7 +30,7 @@ PROJECTED, RECOVERED = "projected classifier", "recovered classifier"
 _BOLDNESS = 8
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, kw_only=True)
 class PaperState(Linear):
     full_basis: Array
     schedule: Schedule
@@ -44,7 +45,7 @@ def begin(run: Run, state: Dataset) -> Then:
     data, progress, settings = state, run.progress, run.settings
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
     check_memory(data.machines, progress.model_bytes)
-    found = yield from choose_coordinates(run, data.split)
+    found = yield from choose_coordinates(run, data)
     mass, width = found.mass.astype(float), len(found.spectrum)
     prior = mass / mass.sum()
     bias = (np.log(prior) * (not settings.raw_rows)).astype(np.float32)
@@ -62,8 +63,17 @@ def begin(run: Run, state: Dataset) -> Then:
             f"a first step of {schedule.step_size:g} overshoots under the penalty {penalty:g}; "
             "make the step size or the penalty smaller"
         )
-    linear = data, found.rows, found.mass, iterate, Transfer(width, exact=True), Stages()
-    return _open_stage(run, PaperState(*linear, found.full_basis, schedule, penalty))
+    paper = PaperState(
+        data=data,
+        rows=found.rows,
+        mass=found.mass,
+        iterate=iterate,
+        transfer=Transfer(width, exact=True),
+        full_basis=found.full_basis,
+        schedule=schedule,
+        penalty=penalty,
+    )
+    return _open_stage(run, paper)
 
 
 def _open_stage(run: Run, state: PaperState) -> Next:
@@ -101,7 +111,7 @@ def end_stage(run: Run, state: PaperState) -> Then:
     # The method's result is its last stage's. A run that is cut short gives its best.
     if complete := progress.stage == schedule.stages and not state.stages.rounds_left:
         progress.milestones, progress.kept = [], None
-    reach(run, PROJECTED, state.model(), found)
+    _reach(run, state, PROJECTED, found)
     progress.fraction = 0.7 * min(1, progress.steps / schedule.total_steps)
     if not (complete or state.stages.rounds_left) and run.has_time_for():
         return _open_stage(run, state)
@@ -133,8 +143,16 @@ def recover(run: Run, state: PaperState) -> Then:
     found = yield from validate(state)
     if run.settings.keep:
         progress.kept = None
-    reach(run, RECOVERED, state.model(), found)
+    _reach(run, state, RECOVERED, found)
     return None
+
+
+def _reach(run: Run, state: PaperState, name: str, found: Validation | None) -> None:
+    score, shard_scores = scores_of(found, run.shards)
+    model = state.model() if is_better(run, score, run.progress.kept) else None
+    if model and found:
+        model = replace(model, familiarity=found.familiarity(lengths_of(model.weights)))
+    record(run, name, score, shard_scores, model)
 
 
 def _sgd_round(run: Run, state: PaperState, rule: Rule) -> Rounds[None]:

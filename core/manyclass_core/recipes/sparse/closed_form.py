@@ -7,8 +7,7 @@ rows that have it, plus noise. A class's weights are the mean direction of its e
 import numpy as np
 from scipy import sparse
 
-from manyclass_core.model.encoders.sparse import normalised
-from manyclass_core.numerics.arrays import Array, Matrix, blocks
+from manyclass_core.numerics.arrays import Array, Matrix, blocks, normalised
 from manyclass_core.numerics.embedding import spread, zero_table
 
 _CODE_SHARE = 0.5

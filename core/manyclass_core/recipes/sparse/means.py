@@ -12,8 +12,7 @@ from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
-from manyclass_core.model.encoders.sparse import lengths_of, normalised
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.numerics.arrays import Array, blocks, lengths_of, normalised
 from manyclass_core.numerics.embedding import embed
 from manyclass_core.recipes.sparse.rows import Side, SparseRows
 from manyclass_core.recipes.sparse.state import Inherited, Means
@@ -34,13 +33,6 @@ def find_means(rows: SparseRows, table: Array, side: Side, old: Inherited | Mean
         mass[old.classes] += old.counts
     lengths = lengths_of(sums)
     return Means(normalised(sums).astype(bfloat16), lengths, mass)
-
-
-def spread_of(means: Means) -> float:
-    """The variance of the classes' directions: near 1 for many classes, and less for a few."""
-    directions, shares = means.directions.astype(np.float32), means.mass
-    deviations = directions - shares @ directions / shares.sum()
-    return float(np.average(np.vecdot(deviations, deviations), weights=shares)) + 1e-6
 
 
 class SumClasses(Task, kind="sparse.sum_classes"):

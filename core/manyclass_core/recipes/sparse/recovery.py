@@ -9,9 +9,9 @@ from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.sparse_term import SparseTerm, pair_sums
+from manyclass_core.model.encoders.vocabulary import Vocabulary
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.sparse.rows import Side, SparseRows
-from manyclass_core.recipes.sparse.state import SparseState
 from manyclass_core.training.milestones import Run
 
 _ENTRIES = "values", "features", "classes"
@@ -20,12 +20,11 @@ _MOST_ENTRIES = 1 << 22
 _MOST_CLASSES = 1024
 
 
-def new_term(run: Run, state: SparseState) -> SparseTerm:
+def new_term(run: Run, vocabulary: Vocabulary, counts: Array, table: Array) -> SparseTerm:
     """Over the rarest features, which the encoder knows least about, for as many as fit."""
-    vocabulary, counts = state.rows.vocabulary, state.data.counts
     rows = vocabulary.by_column(vocabulary.rows)
     entries = np.minimum(rows * (counts.sum() / run.progress.rows), len(counts))
-    order, most = np.argsort(rows, kind="stable"), max(_MOST_ENTRIES, state.iterate.table.size / 4)
+    order, most = np.argsort(rows, kind="stable"), max(_MOST_ENTRIES, table.size / 4)
     covered = entries <= _MOST_CLASSES
     covered[order[np.cumsum(entries[order]) > most]] = False
     return SparseTerm.empty(covered, counts)

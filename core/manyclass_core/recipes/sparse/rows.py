@@ -13,7 +13,7 @@ from manyclass_core.recipes.sparse.closed_form import label_matrix
 from manyclass_core.training.split import Examples, SplitRule, split
 
 # Which of a shard's examples a task is about.
-Side = Literal["train", "held_out", "everything"]
+Side = Literal["train", "held_out"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +32,7 @@ class SparseRows:
 
     def matrix(self, work: Work) -> Matrix:
         """X."""
-        return _matrix(work, self)
+        return _matrix(work, self.featuriser, self.vocabulary)
 
     def labels(self, work: Work, examples: Examples) -> Matrix:
         """Y."""
@@ -57,10 +57,10 @@ def _tallies(work: Work) -> list[Tally]:
 
 
 @per_shard
-def _matrix(work: Work, rows: SparseRows) -> Matrix:
-    found = own_tallies(work, rows.featuriser)
+def _matrix(work: Work, featuriser: Featuriser | None, vocabulary: Vocabulary) -> Matrix:
+    found = own_tallies(work, featuriser)
     _tallies.forget(work)  # and each goes as soon as it has been weighed
-    return rows.vocabulary.rows_of(_ticked(work, found.pop(0)) for _ in range(len(found)))
+    return vocabulary.rows_of(_ticked(work, found.pop(0)) for _ in range(len(found)))
 
 
 def _ticked(work: Work, tally: Tally) -> Tally:

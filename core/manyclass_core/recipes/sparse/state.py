@@ -1,12 +1,9 @@
-"""All that the sparse recipe carries from one transition to the next."""
+"""The model that the sparse recipe works on."""
 
 from dataclasses import dataclass
 
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.recipes.sparse.rows import SparseRows
-from manyclass_core.training.label_counts import Dataset
-from manyclass_core.training.stages import Stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,17 +35,3 @@ class Inherited:
     directions: Array
     counts: Array
     term: SparseTerm | None = None
-
-
-@dataclass(eq=False)
-class SparseState:
-    data: Dataset
-    rows: SparseRows
-    inherited: Inherited
-    iterate: Iterate
-    stages: Stages
-    best: Iterate | None = None
-    least_loss: float | None = None
-    valid_rows: int = 0
-    ending_seconds: float = 0.0
-    trained: bool = False

@@ -10,11 +10,10 @@ from manyclass_core.engine.merge import add_rows, change, some_rows
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Shapes, Update
 from manyclass_core.engine.work import Work
-from manyclass_core.model.encoders.sparse import lengths_of, normalised
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, lengths_of, normalised
 from manyclass_core.numerics.embedding import descend, embed, zero_table
 from manyclass_core.recipes.sparse.closed_form import bias_of
-from manyclass_core.recipes.sparse.rows import Side, SparseRows
+from manyclass_core.recipes.sparse.rows import SparseRows
 from manyclass_core.recipes.sparse.schedule import PRIOR
 from manyclass_core.recipes.sparse.state import Means
 from manyclass_core.training.softmax import Candidates, ClassSampler, softmax_gradient
@@ -29,7 +28,6 @@ class Steps(Task, kind="sparse.steps"):
     means: Means
     scale: float
     draws: int
-    side: Side
     local: LocalSteps
 
     def returns(self) -> Shapes:
@@ -39,7 +37,7 @@ class Steps(Task, kind="sparse.steps"):
         return {"table": self.table.shape, "accumulators": self.accumulators.shape}
 
     def perform(self, work: Work) -> Update:
-        examples = self.rows.examples(work, self.side)
+        examples = self.rows.examples(work, "train")
         return _take_steps(self, work, examples) if len(examples) else {"loss": loss_part(0, 0)}
 
 

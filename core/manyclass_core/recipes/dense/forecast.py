@@ -1,0 +1,56 @@
+"""What validation would show of a closed form whose classes had not given up rows to it.
+
+A class of three rows is known much better than one of two, so such scores mislead: too low for
+the summary, the temperature and the reject rate alike. But what a class's mean gains with a row is
+known. In each coordinate the mean is u·x + e, for a new row x of the class and an independent e
+of variance u(1 − u) times that of x, where u depends on the count alone. So each validation row is
+scored against a mean that is rebuilt from the same x and e, for the count that the model will have.
+"""
+
+import numpy as np
+
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Shapes, Update
+from manyclass_core.engine.work import Work
+from manyclass_core.model.enrolment import Discriminant
+from manyclass_core.numerics.arrays import Array, lengths_of
+from manyclass_core.recipes.dense.rows import DenseRows
+from manyclass_core.recipes.dense.transfer import SentWeights
+from manyclass_core.recipes.dense.validation import valid_vectors
+from manyclass_core.training.sampled_logits import MOST_EXAMPLES
+from manyclass_core.training.split import split
+
+
+class TrueLogits(Task, kind="dense.true_logits"):
+    """Each example's dot product with its rebuilt class, the change of bias, and the norm."""
+
+    rows: DenseRows
+    rule: Discriminant
+    weights: SentWeights
+    counts: Array
+    final_counts: Array
+    copies: float
+
+    def may_return(self) -> Shapes:
+        return {"true": (MOST_EXAMPLES, 3)}
+
+    def perform(self, work: Work) -> Update:
+        sides, rule = split(work, self.rows.split), self.rule
+        if not len(valid := sides.valid[:MOST_EXAMPLES]):
+            return {}
+        x, weights = valid_vectors(work, self.rows)[valid.rows], self.weights[valid.codes]
+        now = self.counts[valid.codes, None]
+        then = np.where(sides.seen[:MOST_EXAMPLES, None], now, self.final_counts[valid.codes, None])
+        u, final = (
+            n / (n + rule.shrinkage) / (1 + rule.shrinkage / self.copies) for n in (now, then)
+        )
+        stretch = np.sqrt(final * (1 - final) / np.maximum(u * (1 - u), 1e-30))
+        rebuilt = final * rule.gains * x + stretch * (weights - u * rule.gains * x)
+        shifts = rule.penalty(rebuilt) - rule.penalty(weights)
+        return {
+            "true": Part(
+                np.column_stack([np.vecdot(x, rebuilt), shifts, lengths_of(rebuilt)]).astype(
+                    np.float32
+                )
+            )
+        }

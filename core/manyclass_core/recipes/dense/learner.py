@@ -1,0 +1,300 @@
+"""The default recipe for dense rows, as the stage loop plays it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+
+from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.progress import Phase
+from manyclass_core.model.enrolment import DenseEnrolment, Scatter
+from manyclass_core.model.familiarity import LEAST_ROWS
+from manyclass_core.model.model import Model
+from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.numerics.arrays import Array, lengths_of
+from manyclass_core.recipes.dense.closed_form import ClosedForm, fit_closed_form, merged_means
+from manyclass_core.recipes.dense.enroller import Enroller
+from manyclass_core.recipes.dense.forecast import TrueLogits
+from manyclass_core.recipes.dense.origin import Origin
+from manyclass_core.recipes.dense.recovery import recover_weights
+from manyclass_core.recipes.dense.rows import FEW_ROWS, DenseRows
+from manyclass_core.recipes.dense.schedule import DRAWS, Schedule
+from manyclass_core.recipes.dense.state import Iterate, Linear
+from manyclass_core.recipes.dense.statistics import HeldOut, gather_statistics
+from manyclass_core.recipes.dense.steps import take_round
+from manyclass_core.recipes.dense.transfer import Transfer
+from manyclass_core.recipes.dense.validation import validate
+from manyclass_core.training.calibration import Parameter, effect
+from manyclass_core.training.folds import Folds
+from manyclass_core.training.label_counts import Dataset
+from manyclass_core.training.learner import Learner, Pace
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import SplitRule
+from manyclass_core.training.validation import Validation
+
+# Each band of the closed form's coordinates may get a scale of its own.
+_BAND_EDGES = (16, 64, 128, 256)
+# What a small class's mean is worth against its first steps, in nats of the closed form's loss.
+_TRUST = 40
+# A closed form that leaves under a tenth of the loss leaves small classes no errors to learn from.
+_EXPLAINED = 0.9
+_HALVINGS, _MOST_STAGES = 3, 16
+
+
+@dataclass(eq=False, kw_only=True)
+class DenseLearner(Linear, Learner):
+    iterate: Iterate
+    before: Iterate | None = None
+    best: Iterate | None = None
+    enrolment: DenseEnrolment
+    held_out: HeldOut
+    scatter: Scatter | None = None
+    variances: Array | None = None  # of each coordinate; a continued model is never projected
+    prototypes: Prototypes | None = None
+    penalties: Array | None = None  # bands × classes: the closed form's bias, less the prior
+    ridged: Array | None = None  # of each class's damping, until recovery has been trained on
+    kept_share: float = 1.0  # of the closed form, that the stages start from
+    trust: float = 0.0
+
+    @classmethod
+    def fitted(
+        cls, run: Run, data: Dataset, folds: Folds, rule: SplitRule, origin: Origin, width: int
+    ) -> Rounds[Self]:
+        found, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
+        mass = found.classes.mass if data.uneven else data.mass
+        # Real classes have heavy tails, and take from 0.03 to 0.3 of the scale of Gaussian ones.
+        scale = 0.2 if found.freedom >= LEAST_ROWS else 1
+        closed = fit_closed_form(run, found, origin, mass, data.balanced, width, scale)
+        rows = DenseRows(rule, origin, closed.basis, found.classes.counts)
+        return cls.of(
+            closed, width, data=data, folds=folds, rows=rows, mass=mass, held_out=held_out
+        )
+
+    @classmethod
+    def of(cls, closed: ClosedForm, width: int, **others: Any) -> Self:
+        own = {name: value for name, value in vars(closed).items() if name != "basis"}
+        return cls(transfer=Transfer(min(width, closed.iterate.width)), **own, **others)
+
+    def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
+        origin, width = self.rows.origin, self.transfer.projected_width
+        fresh = yield from self.fitted(run, self.data, self.folds, rule, origin, width)
+        return replace(fresh, kept_share=self.kept_share, trust=self.trust)
+
+    def warm_start(self, run: Run, found: Validation | None) -> float | None:
+        """A class's mean holds its own rows, so the closed form looks better on them than it is,
+        and steps fail to correct it. The less of the labels it explains, the less of it is kept."""
+        width, prior = self.transfer.projected_width, np.log(self.mass / self.mass.sum())
+        bands = self._edges().index(width)
+        bias, counts = self._closed_bias(bands), self.rows.counts + self.data.old_counts
+        if found:
+            schedule, leading = self._schedule(run, width), found.of_bands(bands, bias)
+            small = self.rows.usual_class <= 2 * FEW_ROWS and schedule.expensive
+            if small and run.settings.closed_form and self._explained(found) > _EXPLAINED:
+                return None
+            self.kept_share = self._explained(leading) if run.settings.closed_form else 0
+            self.trust = _TRUST * self.kept_share**2 * leading.loss
+            self.course.step_share = (
+                run.settings.step_size or schedule.step_size
+            ) / schedule.step_size
+        elif not self.course.fold:
+            return None
+        chosen, rows = Prototypes.choose(counts)
+        means = self.enrolment.rule.means(self.iterate.weights[chosen], counts[chosen])
+        self.prototypes, share = Prototypes(chosen, means, rows), self.kept_share
+        # Trust shortens a small class's first steps, or one stray row would outweigh its mean.
+        accumulators = 1 + self.data.old_counts + self.trust * FEW_ROWS / (FEW_ROWS + counts)
+        bias = share * bias + (1 - share) * prior
+        self.iterate = Iterate(share * self.iterate.weights[:, :width], bias, accumulators)
+        return leading.under(np.full((len(bias), 1), share, np.float32), bias).loss if found else 0
+
+    def pace(self, run: Run) -> Pace:
+        return Pace(self._schedule(run).bar, _HALVINGS, _MOST_STAGES, finishes=True)
+
+    def open_stage(self, run: Run, phase: Phase, step_share: float) -> None:
+        schedule, self.ridged = self._schedule(run), None
+        self.transfer = replace(self.transfer, low_bandwidth=schedule.low_bandwidth)
+        number = len(self.course.steps) - 1
+        self.stages.open(run, phase, schedule.stage(number, step_share * schedule.step_size))
+
+    def take_round(self, run: Run) -> Rounds[bool]:
+        yield from take_round(
+            run, self, _draws(run), run.settings.merge or "agreement", bounded=True
+        )
+        if self.stages.ended:
+            self._even_out(run)
+        return self.stages.ended
+
+    def recover(self, run: Run) -> Rounds[bool]:
+        if self.variances is None or self.iterate.width == len(self.variances):
+            return False
+        run.progress.phase = "recovery"
+        self.ridged = yield from recover_weights(self, self.variances, _draws(run))
+        accumulators = self.iterate.accumulators * self.variances.mean()
+        self.iterate = replace(self.iterate, accumulators=accumulators)
+        self._even_out(run)
+        return True
+
+    def validate(
+        self, rule: SplitRule | None = None, every: int = 1, pilot: Validation | None = None
+    ) -> Rounds[Validation | None]:
+        """Negatives are drawn by the fewest leading bands that did nearly as well as all."""
+        edges, sketch = self._edges(), None
+        for bands in range(len(edges) - 2, 0, -1) if pilot else ():
+            bias = self._closed_bias(bands)
+            if pilot and pilot.of_bands(bands, bias).loss < pilot.loss + min(0.1, pilot.loss / 4):
+                sketch = edges[bands], bias
+        return validate(self, edges, rule, every, sketch)
+
+    def norms(self) -> Array:
+        return lengths_of(self.iterate.weights)
+
+    def forecast(self, found: Validation) -> Rounds[tuple[Validation, Array]]:
+        if self.iterate.trained:
+            return found, self.norms()
+        now, counts = (
+            self.rows.counts + self.data.old_counts,
+            self.data.counts + self.data.old_counts,
+        )
+        # Where classes came by chance, a new row meets its class as one left out of all rows does.
+        then = counts - self.folds.copies if self.data.uneven else np.full_like(now, counts.mean())
+        sent = self.rows, self.enrolment.rule, self.sent_weights()
+        updates = yield TrueLogits(*sent, now, np.maximum(then, now), self.folds.copies)
+        dots, shifts, norms = np.concatenate([own["true"].values for own in updates if own]).T
+        bias = found.bias[found.sample.classes[:, 0]] + shifts
+        return found.with_true_classes(dots, bias), np.concatenate([self.norms(), norms])
+
+    def parameters(self) -> list[Parameter]:
+        every, prior = range(len(self._edges()) - 1), np.log(self.mass / self.mass.mean())
+        by_size = [Parameter(0.3, offset=prior, optional=True)] * self.data.uneven
+        if not self.iterate.trained:
+            penalties = self._penalties()
+            bands = [Parameter(0.3, [b], offset=penalties[b], optional=True) for b in every]
+            return [Parameter(3, every, offset=penalties.sum(axis=0)), *by_size, *bands[1:]]
+        if self.data.uneven:  # Rare classes overfit their few rows.
+            rarity = (self.rows.counts + self.data.old_counts) ** -0.5
+            by_size += [Parameter(0.3, every, rarity, optional=True)]
+            by_size += [Parameter(1, offset=rarity, optional=True)]
+        shares = [] if self.ridged is None else [self.ridged, 1 - self.ridged]
+        damping = [Parameter(2, [1], gain=share) for share in shares]
+        return [Parameter(1, every, offset=self.iterate.bias - prior), *by_size, *damping]
+
+    def calibrate(self, values: Sequence[float]) -> tuple[Array, Array]:
+        old, edges = self.iterate, self._edges()
+        # Another fold's closed form may have a band more or less.
+        values = [*values, *[0] * len(parameters := self.parameters())][: len(parameters)]
+        gains, bias = effect(parameters, values, old.bias)
+        if not old.trained:
+            rule, self.penalties = self.enrolment.rule, self._penalties() * gains[0, :, None]
+            prior = rule.prior + (values[1] if self.data.uneven else 0)
+            rule = replace(
+                rule, gains=rule.gains * np.repeat(gains[0], np.diff(edges)), prior=prior
+            )
+            self.enrolment = replace(self.enrolment, rule=rule)
+            bias = self._closed_bias(len(edges))
+        weights = np.empty_like(old.weights)
+        for band, (start, stop) in zip(gains.T, pairwise(edges), strict=True):
+            np.multiply(old.weights[:, start:stop], band[:, None], out=weights[:, start:stop])
+        self.iterate = replace(old, weights=weights, bias=bias)
+        return gains, bias
+
+    def heat(self, factor: float) -> None:
+        old, rule, self.penalties = self.iterate, self.enrolment.rule, None
+        self.iterate = replace(old, weights=factor * old.weights, bias=factor * old.bias)
+        rule = replace(rule, gains=factor * rule.gains, prior=factor * rule.prior)
+        self.enrolment = replace(self.enrolment, rule=rule)
+
+    def absorb(self, run: Run) -> Rounds[None]:
+        """A trained class moves as its closed form would, stretched as training stretched that."""
+        yield from ()
+        held, old = self.held_out, self.iterate
+        if not len(classes := held.classes):
+            return
+        rule, counts = (
+            Enroller.of(self.model()).rule,
+            (self.rows.counts + self.data.old_counts)[classes],
+        )
+        to_coordinates = self.rows.basis[:, : old.width] / self.rows.origin.scale[:, None]
+        more = held.sums.means @ to_coordinates
+        means = rule.means(old.weights[classes], counts)
+        if old.trained:
+            means = np.where(
+                held.trained.counts[:, None], held.trained.means @ to_coordinates, more
+            )
+        before = rule.weights(means, counts)
+        after = rule.weights(
+            merged_means(means, counts, more, held.sums.counts), counts + held.sums.counts
+        )
+        mass = self.mass[classes] + (held.sums.mass if self.data.uneven else 0)
+        weights, bias = old.weights.copy(), old.bias.copy()
+        weights[classes] += after - before
+        bias[classes] += rule.bias(after, mass) - rule.bias(before, self.mass[classes])
+        self.iterate = replace(old, weights=weights, bias=bias)
+
+    def model(self) -> Model:
+        model, enrolment, width = super().model(), self.enrolment, self.iterate.width
+        if not self.iterate.trained:
+            return replace(model, enrolment=enrolment, scatter=self.scatter)
+        assert self.prototypes is not None
+        means = np.ascontiguousarray(self.prototypes.means[:, :width])
+        enrolment = replace(enrolment, rule=enrolment.rule.leading(width), trained=True)
+        return replace(model, enrolment=enrolment, prototypes=replace(self.prototypes, means=means))
+
+    @property
+    def size(self) -> int:
+        return self.iterate.weights.size
+
+    def _edges(self) -> list[int]:
+        (classes, width), projected = self.iterate.weights.shape, self.transfer.projected_width
+        if self.iterate.trained:
+            return (
+                [0, width] if self.ridged is None or projected == width else [0, projected, width]
+            )
+        return sorted(
+            {0, *(at for at in _BAND_EDGES if at < min(width, classes)), projected, width}
+        )
+
+    def _penalties(self) -> Array:
+        if self.penalties is None:
+            rule, bands = self.enrolment.rule, pairwise(self._edges())
+            self.penalties = np.array(
+                [rule.penalty(self.iterate.weights, slice(*b)) for b in bands]
+            )
+        return self.penalties
+
+    def _closed_bias(self, bands: int) -> Array:
+        """What goes with so many leading bands."""
+        if self.iterate.trained:
+            return self.iterate.bias
+        prior = np.float32(self.enrolment.rule.prior) * np.log(self.mass)
+        bias: Array = self._penalties()[:bands].sum(axis=0) + prior
+        return bias
+
+    def _explained(self, found: Validation) -> float:
+        """How much of the loss of guessing by class size the model removes."""
+        chances = self.mass[found.sample.classes[:, 0]] / self.mass.sum()
+        blind = float(np.average(-np.log(chances), weights=found.sample.weights))
+        return 1 - found.loss / blind if found.loss < blind else 0
+
+    def _even_out(self, run: Run) -> None:
+        """Grown from zero on a few rows, classes of one size differ in length mostly by chance."""
+        if run.settings.closed_form or self.data.uneven or self.rows.usual_class > 2 * FEW_ROWS:
+            return
+        lengths = lengths_of(self.iterate.weights)[:, None]
+        gains = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
+        weights, bias = self.iterate.weights * gains, np.zeros(len(gains), np.float32)
+        self.iterate = replace(self.iterate, weights=weights, bias=bias)
+
+    def _schedule(self, run: Run, width: int | None = None) -> Schedule:
+        settings, size = (
+            run.settings,
+            (run.progress.rows, run.progress.classes, width or self.iterate.width),
+        )
+        return Schedule(
+            *size, run.shards, not settings.closed_form, settings.link_speed, self.data.alike
+        )
+
+
+def _draws(run: Run) -> int:
+    return run.progress.classes if run.settings.class_sampling is False else DRAWS

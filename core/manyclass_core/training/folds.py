@@ -1,0 +1,115 @@
+"""Decides which rows validate: a few that are held out, or on small data several folds in turn."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.task import Task
+from manyclass_core.engine.update import Part, Shapes, Update
+from manyclass_core.engine.work import Work
+from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.fingerprints import Grid
+from manyclass_core.training.label_counts import Dataset
+from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import SplitRule, own_fingerprints
+
+# The fewest distinct rows on which a temperature and a reject rate are steady.
+_ENOUGH = 400
+_FOLDS = 5
+# Leaving out a share of the rows costs about this much of that share in top-1, by the slope of
+# ordinary learning curves; and all of it, as far as rows recur. So much top-1 may be given up.
+_SLOPE, _TOLERATED = 0.075, 0.003
+# Folds after the first stop once they would train on so many rows in all.
+_MOST_WORK = 50_000
+_LOWEST = 1 << 14
+
+
+@dataclass(frozen=True, eq=False)
+class Folds:
+    whole: SplitRule  # which holds nothing out
+    edges: list[int]  # fold k holds out the fingerprints from edges[k] up to edges[k + 1]
+    refit: bool = False  # whether the held-out rows are too many to train without
+    recurrence: float = 0.0  # the share of the rows that repeat another
+
+    def __len__(self) -> int:
+        return len(self.edges) - 1
+
+    def __getitem__(self, fold: int) -> SplitRule:
+        return replace(self.whole, low=self.edges[fold], high=self.edges[fold + 1])
+
+    @property
+    def copies(self) -> float:
+        """Rows for each distinct one."""
+        return 1 / (1 - self.recurrence)
+
+
+def validation_rows(classes: int) -> int:
+    """At most. Each validation scores them against every class."""
+    return int(np.clip(2**24 // classes, 1000, 4000))
+
+
+def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Folds]:
+    rows, rule = run.progress.rows, replace(data.split, grid=grid, given=0)
+    # A class that the continued model knows can spare every row.
+    spares = data.counts + data.old_counts > 1
+    updates = yield FindCopies(rule, spares)
+    anchors = np.zeros(len(spares), np.uint32)
+    for part in (update["anchors"] for update in updates):
+        anchors[part.rows] = np.maximum(anchors[part.rows], part.values)
+    anchors[data.old_counts > 0] = 0
+    hashes, copies = reduce(_lowest, [update["lowest"].values for update in updates])
+    recurrence = 0.0
+    if len(hashes) and not data.grouped:
+        recurrence = float((1 - 1 / copies.mean()) * (data.counts @ spares) / data.counts.sum())
+    wanted = validation_rows(len(spares))
+    folds = Folds(replace(rule, anchors=anchors), [0, 0], recurrence=recurrence)
+    if data.given_rows:
+        given = int(2**32 * min(1, 2 * wanted / data.given_rows))
+        return replace(folds, whole=replace(rule, given=given))
+
+    size, count = min(wanted * folds.copies, rows * _TOLERATED / (_SLOPE + recurrence)), 1
+    if refit := size < _ENOUGH * folds.copies:
+        size = min(wanted * folds.copies, rows / _FOLDS)
+        count = min(math.ceil(_ENOUGH * folds.copies / size), _FOLDS, 1 + _MOST_WORK // rows)
+    # A crowd of copies would swamp validation, and is never held out.
+    crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)
+    free = ~crowded & np.isin(hashes, anchors, invert=True)
+    edges = [0]
+    if free.any():
+        ends = np.searchsorted(np.cumsum(copies[free])[:-1], size * np.arange(1, count + 1))
+        edges += (hashes[free][np.unique(ends)] + 1).tolist()
+    recurring = hashes[(copies > 1) & (not data.grouped)][-math.ceil(wanted * recurrence / 4) :]
+    whole = replace(folds.whole, crowds=hashes[crowded], recurring=recurring, recurrence=recurrence)
+    return Folds(whole, edges if free.any() else [0, 0], refit and bool(free.any()), recurrence)
+
+
+class FindCopies(Task, kind="start.find_copies"):
+    split: SplitRule
+    spares: Array  # whether each class has a row to spare
+
+    def returns(self) -> Shapes:
+        return {"anchors": self.spares.shape}
+
+    def may_return(self) -> Shapes:
+        return {"lowest": (2, _LOWEST)}
+
+    def perform(self, work: Work) -> Update:
+        hashes, lowest = own_fingerprints(work, self.split.grid), np.empty((2, 0), np.int64)
+        anchors = np.zeros(len(self.spares), np.uint32)
+        for found in self.split.new_examples(work):
+            np.maximum.at(anchors, found.codes, hashes[found.rows])
+            rows = found.rows[self.spares[found.codes]]
+            own = hashes[rows[np.diff(rows, prepend=-1) > 0]]
+            lowest = _lowest(lowest, np.array(np.unique(own, return_counts=True)))
+        classes = np.flatnonzero(anchors).astype(np.int32)
+        return {"anchors": Part(anchors[classes], classes), "lowest": Part(lowest)}
+
+
+def _lowest(some: Array, others: Array) -> Array:
+    """Joins two lists of the lowest fingerprints, each over the number of rows that have it."""
+    hashes, copies = np.hstack([some[:, :_LOWEST], others[:, :_LOWEST]])
+    distinct, places = np.unique(hashes, return_inverse=True)
+    return np.array([distinct, np.bincount(places, copies)], np.int64)[:, :_LOWEST].copy()

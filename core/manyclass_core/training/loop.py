@@ -1,0 +1,256 @@
+"""The stage loop, which dense and sparse rows share.
+
+closed form → stages → recovery → more stages → the other folds → all rows
+
+Every step is validated and calibrated, a stage that loses is undone, and the step size halves on a
+plateau. What led to the best model is noted. On small data it is done again on the other folds, to
+learn how the model will do on new rows, and then on all rows.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from manyclass_core.engine.plan import Next, Rounds, Then, Transition, transition
+from manyclass_core.engine.progress import Phase
+from manyclass_core.model.familiarity import LEAST_ROWS
+from manyclass_core.model.model import Model
+from manyclass_core.training.calibration import best_temperature, fit_values, modest_temperature
+from manyclass_core.training.learner import (
+    CLOSED_FORM,
+    RECOVERY,
+    STAGES,
+    Course,
+    Learner,
+    Pace,
+    Step,
+)
+from manyclass_core.training.milestones import Run, record
+from manyclass_core.training.remarks import remarks
+from manyclass_core.training.sampled_logits import NEGATIVES
+from manyclass_core.training.validation import Validation, scores_of
+
+# With this many weights, a first calibration takes only a few of the validation rows.
+_WORTH_A_PILOT, _PILOT = 1 << 21, 8
+# Negatives are drawn for one softmax, and misjudge one whose logits differ by this factor.
+_MOST_GAIN = 1.5
+# A stage that gains this many times the bar is far from a plateau, and keeps its step size.
+_FAR_FROM_PLATEAU = 8
+
+
+class StageLoop[L: Learner]:
+    """The transitions for one type of learner. `start` takes one at its first fold."""
+
+    def __init__(self, name: str, kind: type[L]) -> None:
+        def named(function: Callable[[Run, L], Then]) -> Transition[L]:
+            return transition(f"{name}.{function.__name__[1:]}", kind)(function)
+
+        self.start, self.train = named(self._start), named(self._train)
+        self.end_stage, self.recover = named(self._end_stage), named(self._recover)
+        self.conclude, self.replay = named(self._conclude), named(self._replay)
+
+    def _start(self, run: Run, state: L) -> Then:
+        found = yield from _assess(run, state, Step(CLOSED_FORM))
+        run.progress.fraction = 0.3
+        if run.settings.closed_form and found:
+            state.course.baseline = found.losses
+        if run.best and not state.has_time_for_stage(run):
+            return self.conclude.on(state)
+        if (loss := state.warm_start(run, found)) is None:
+            return self.conclude.on(state)
+        return self._open_phase(run, state, "projected", loss, 0)
+
+    def _open_phase(self, run: Run, state: L, phase: Phase, loss: float, halvings: int) -> Next:
+        course, state.before = state.course, state.iterate
+        course.loss, course.settled, course.stages = loss, len(course.steps), 0
+        course.halvings = halvings
+        course.step_share = 1 / 2**halvings if halvings else course.step_share
+        state.open_stage(run, phase, course.step_share)
+        return self.train.on(state)
+
+    def _train(self, run: Run, state: L) -> Then:
+        ended = yield from state.take_round(run)
+        run.progress.fraction += (0.9 - run.progress.fraction) / 12
+        return (self.end_stage if ended else self.train).on(state)
+
+    def _end_stage(self, run: Run, state: L) -> Then:
+        course, phase, pace = state.course, run.progress.phase, state.pace(run)
+        found = yield from _assess(run, state, Step(STAGES[phase], course.step_share))
+        gain = math.inf if pace.blind else _gain(course, found)
+        course.stages += 1
+        if gain > 0:
+            state.before, course.settled = state.iterate, len(course.steps)
+            course.loss = found.loss if found else course.loss
+        over = course.stages >= pace.least_stages and _slow_down(course, gain, pace)
+        over = over or course.stages >= pace.most_stages or not state.has_time_for_stage(run)
+        if over or course.stages >= pace.least_stages:
+            state.iterate, course.steps = state.before, course.steps[: course.settled]
+        if over:
+            return (self.recover if phase == "projected" else self.conclude).on(state)
+        state.open_stage(run, phase, course.step_share)
+        return self.train.on(state)
+
+    def _recover(self, run: Run, state: L) -> Then:
+        state.before, pace = None, state.pace(run)
+        if not run.has_time_for() or not (yield from state.recover(run)):
+            return self.conclude.on(state)
+        run.progress.fraction = max(run.progress.fraction, 0.8)
+        found = yield from _assess(run, state, Step(RECOVERY), pace.bar)
+        # What one step in the new coordinates gained tells what more of them would.
+        promising = pace.finishes and _gain(state.course, found) > 2 * state.pace(run).bar
+        if found and promising and state.has_time_for_stage(run):
+            return self._open_phase(run, state, "finish", found.loss, 1)
+        return self.conclude.on(state)
+
+    def _conclude(self, run: Run, state: L) -> Then:
+        course, state.iterate = state.course, state.best
+        state.before = state.best = None
+        kept = course.validation and course.validation.score()
+        for other in run.progress.milestones:
+            if kept and other.score and other.score.log_loss < kept.log_loss:
+                note = f"The lead of the {other.name} was too slight to count, so it was not kept."
+                run.progress.notes.append(note)
+        if course.validation and not state.folds.whole.given:
+            course.validation, course.norms = yield from state.forecast(course.validation)
+        if state.folds.refit and run.has_time_for(run.seconds * len(state.folds)):
+            return self.replay.on(state)
+        yield from state.absorb(run)
+        return (yield from _finish(run, state))
+
+    def _replay(self, run: Run, state: L) -> Then:
+        """Repeat the best model's steps on the next fold, or at last on all rows."""
+        course = state.course
+        course.fold += 1
+        last = course.fold == len(state.folds)
+        run.progress.phase = "finish"
+        state = yield from state.refitted(
+            run, state.folds.whole if last else state.folds[course.fold]
+        )
+        state.course, course.steps = course, []
+        for step in course.kept:
+            if len(course.steps) == 1:
+                state.warm_start(run, None)
+            if step.milestone == RECOVERY:
+                yield from state.recover(run)
+            elif step.milestone != CLOSED_FORM:
+                state.open_stage(run, "finish", step.step_share)
+                while not (yield from state.take_round(run)):
+                    pass
+            for values in step.calibrations:
+                state.calibrate(values)
+            course.steps.append(step)
+        if last:
+            return (yield from _finish(run, state))
+        if (found := (yield from state.validate())) and course.validation:
+            assert course.norms is not None
+            found, norms = yield from state.forecast(found)
+            course.validation = course.validation.joined(found)
+            course.norms = np.concatenate([course.norms, norms])
+        return self.replay.on(state)
+
+
+def _gain(course: Course, found: Validation | None) -> float:
+    """As a share of the loss."""
+    if found is None or not math.isfinite(found.loss):
+        return -math.inf
+    return (course.loss - found.loss) / max(found.loss, 1e-3)
+
+
+def _slow_down(course: Course, gain: float, pace: Pace) -> bool:
+    """A small gain halves the step, and a loss quarters it. Says whether the phase is over."""
+    if gain <= 0 and course.step_share > 4:  # The user's own step size was far too large.
+        course.step_share = 1
+        return False
+    if not pace.halvings:
+        return gain < pace.bar
+    plateau = abs(gain) < pace.bar and course.halvings > 0
+    halvings = 0 if gain > _FAR_FROM_PLATEAU * pace.bar else 1 if gain > 0 else 2
+    course.halvings, course.step_share = course.halvings + halvings, course.step_share / 2**halvings
+    return plateau or course.halvings >= pace.halvings
+
+
+def _assess(run: Run, state: Learner, step: Step, bar: float = 0) -> Rounds[Validation | None]:
+    """Validate and calibrate what the step made, and keep it if it beats the best by this share."""
+    course = state.course
+    found, calibrations = yield from _calibrated(
+        state, piloted=step.milestone not in STAGES.values()
+    )
+    course.steps = [*course.steps, replace(step, calibrations=calibrations)]
+    if step.milestone == CLOSED_FORM and found and not run.settings.closed_form:
+        return found
+    keep = found is None or course.validation is None or state.pace(run).blind
+    if found and course.validation and not keep:
+        keep = found.loss * (1 + bar) < course.validation.loss
+        # In a tie the closed form is kept: it holds up far better when new rows differ from these.
+        keep = keep and (course.baseline is None or found.beats(course.baseline))
+    if keep:
+        state.best, course.kept, course.validation = state.iterate, course.steps, found
+    model = _inheriting(run, state, found) if keep else None
+    record(run, step.milestone, *scores_of(found, run.shards), model)
+    return found
+
+
+def _calibrated(
+    state: Learner, piloted: bool
+) -> Rounds[tuple[Validation | None, tuple[tuple[float, ...], ...]]]:
+    """Negatives are drawn anew until the calibration settles."""
+    if not state.data.representative:
+        return (yield from state.validate()), ()
+    found = None
+    calibrations: list[tuple[float, ...]] = []
+    for every in [_PILOT] * (piloted and state.size >= _WORTH_A_PILOT) + [1] * 3:
+        first = yield from state.validate(
+            every=every, pilot=found if len(calibrations) == 1 else None
+        )
+        if first is None or (every == 1 and first.rows < LEAST_ROWS / 4):
+            return first, tuple(calibrations)
+        calibrations.append(tuple(fit_values(first, state.parameters())))
+        found = first.under(*state.calibrate(calibrations[-1]))
+        before, after = (
+            own.logits.max(axis=1) - np.median(own.logits, axis=1) for own in (first, found)
+        )
+        settled = before.mean() / _MOST_GAIN <= after.mean() <= before.mean() * _MOST_GAIN
+        if every == 1 and (settled or len(first.bias) <= NEGATIVES):
+            break
+    return found, tuple(calibrations)
+
+
+def _finish(run: Run, state: Learner) -> Then:
+    """Set the temperature and the familiarity by all that is known of new rows."""
+    assert run.best is not None and run.progress.kept is not None
+    course, found, familiarity = state.course, state.course.validation, run.best.familiarity
+    if found and course.norms is not None and state.data.representative:
+        state.heat(factor := best_temperature(found) if found.rows >= LEAST_ROWS else 1)
+        found = found.under(np.full((len(found.bias), 1), factor, np.float32), found.bias * factor)
+        familiarity = found.familiarity(course.norms * factor) or familiarity
+        record(run, run.progress.kept, *scores_of(found, run.shards), run.best)
+    if (
+        run.init is None
+        and (found is None or found.rows < LEAST_ROWS)
+        and not state.folds.whole.given
+    ):
+        for _ in range(3):
+            probed = yield from state.validate(replace(state.folds.whole, probe=True))
+            assert probed is not None
+            state.heat(factor := modest_temperature(probed))
+            if factor > 1 / _MOST_GAIN:
+                break
+    model = replace(_inheriting(run, state, None), familiarity=familiarity)
+    run.best = replace(
+        model, reject=state.data.reject if familiarity else None, learned=state.data.learned
+    )
+    run.progress.notes += list(remarks(run, state.data, state.folds, found))
+    run.progress.fraction = 1.0
+    return None
+
+
+def _inheriting(run: Run, state: Learner, found: Validation | None) -> Model:
+    """Rows of a few classes must not set the familiarity of all."""
+    model, familiarity = state.model(), run.init.familiarity if run.init else None
+    if found and state.data.representative:
+        familiarity = found.familiarity(state.norms()) or familiarity
+    return replace(
+        model, familiarity=familiarity, reject=state.data.reject if familiarity else None
+    )
