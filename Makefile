@@ -17,11 +17,12 @@ test-slow: .venv/installed-test
 test-compose: .venv/installed-test
 	$(BIN)/pytest -m compose
 
-lint: .venv/installed-lint
+lint: .venv/installed-lint node_modules/.package-lock.json
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	npm run --silent lint
 	$(BIN)/python scripts/stubs.py --check
 
 stubs: .venv/installed-lint
@@ -34,9 +35,12 @@ stubs: .venv/installed-lint
 
 # PyTorch is large, so its tests run only where it is installed already.
 .venv/installed-test: .venv/installed
-	$(PIP) --editable '.[sklearn,onnx,dask]' --group test
+	$(PIP) --editable '.[sklearn,excel,onnx,dask]' --group test
 	touch $@
 
 .venv/installed-lint: .venv/installed-test
 	$(PIP) --editable '.[torch]' --group lint
 	touch $@
+
+node_modules/.package-lock.json: package-lock.json
+	npm ci --silent
