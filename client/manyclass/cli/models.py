@@ -202,7 +202,8 @@ def _save_npz(model: Model, out: Path) -> None:
 
     weights, bias = model.to_linear()
     with replacing(out) as draft, draft.open("wb") as file:
-        np.savez(file, W=weights, bias=bias, labels=np.array(model.classes.tolist()))
+        labels = np.array(model.classes.tolist())
+        np.savez(file, W=weights, bias=bias, bounds=model.bounds, labels=labels)
 
 
 def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:

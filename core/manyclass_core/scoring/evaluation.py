@@ -1,7 +1,8 @@
 """How well a model does on labelled rows, summed block by block.
 
 A row is right at k when any of its labels is among the top k. A row with no label that the model
-knows is "unseen": it counts as wrong, and is left out of every score that needs its class.
+knows is "unseen": it counts as wrong, in calibration too, and is left out of every score that needs
+its class.
 """
 
 from collections import Counter, defaultdict
@@ -58,7 +59,6 @@ class Evaluation:
             self._count(caught=ranking.rejected & unseen, turned_away=ranking.rejected & known)
         sums = self._sums
         sums["rows"] += weights.sum()
-        sums["known"] += weights @ known
         sums["loss"] -= weights[owners[seen]] @ ranking.true_log_probabilities[seen]
         for k, found in hits.items():
             sums["top", k] += weights @ (found > 0)
@@ -66,7 +66,7 @@ class Evaluation:
             sums["recall", k] += weights @ (found / np.maximum(truth.lengths, 1))
         # A softmax shares its probability out among a row's labels.
         deserved = right / np.maximum(known_labels, 1)
-        self._add_calibration(ranking.probabilities[:, 0], deserved, weights * known)
+        self._add_calibration(ranking.probabilities[:, 0], deserved, weights)
         recalled = np.zeros(len(owners), np.bool_)
         recalled[entries] = places < np.minimum(truth.lengths, MOST_LABELS)[owners[entries]]
         self._add_classes(ranking, right, recalled, weights)
@@ -90,7 +90,7 @@ class Evaluation:
                 for name in ("precision", "recall")
             },
             "macro_accuracy": _mean(accuracies.sum(), len(accuracies)),
-            "calibration_error": _mean(np.abs(self._overconfidence).sum(), sums["known"]),
+            "calibration_error": _mean(np.abs(self._overconfidence).sum(), sums["rows"]),
             "by_frequency": self._by_frequency(),
             "most_confused": self._most_confused(),
         }

@@ -24,6 +24,9 @@ _FOLDS = 5
 _SLOPE, _TOLERATED = 0.075, 0.003
 # Folds after the first stop once they would train on so many rows in all.
 _MOST_WORK = 50_000
+# Copies may mean that new rows will recur too, or only that a file repeats itself. The model must
+# serve either way, and at this many repeats of a row the two are taken to be equally likely.
+_REPEATS = 8
 _LOWEST = 1 << 14
 
 
@@ -81,8 +84,9 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
     if free.any():
         ends = np.searchsorted(np.cumsum(copies[free])[:-1], size * np.arange(1, count + 1))
         edges += (hashes[free][np.unique(ends)] + 1).tolist()
+    odds = (folds.copies - 1) / _REPEATS
     recurring = hashes[(copies > 1) & (not data.grouped)][-math.ceil(wanted * recurrence / 4) :]
-    whole = replace(folds.whole, crowds=hashes[crowded], recurring=recurring, recurrence=recurrence)
+    whole = replace(folds.whole, crowds=hashes[crowded], recurring=recurring, odds_seen=odds)
     return Folds(whole, edges if free.any() else [0, 0], refit and bool(free.any()), recurrence)
 
 

@@ -71,7 +71,7 @@ class SplitRule:
     crowds: Array = field(default_factory=_none)  # fingerprints that are never held out
     # Some new rows will be ones that training saw, so these fingerprints validate as they train.
     recurring: Array = field(default_factory=_none)
-    recurrence: float = 0.0
+    odds_seen: float = 0.0  # their weight, against that of the held-out rows
     given: int = 0  # if the user gave validation rows, the fingerprint under which they are used
     probe: bool = False  # whether a sample of the training rows validates, and nothing else
 

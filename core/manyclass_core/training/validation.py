@@ -22,6 +22,8 @@ from manyclass_core.training.split import SplitRule
 _LONGEST = 5  # times the median length of the encoded rows
 # A lead counts from this many standard errors on: chance gives it one time in ten.
 _SIGNIFICANT = 1.28
+# And by this many nats more, or rows with no error among them would decide by their rounding.
+_ONE_MISTAKE = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,12 +58,9 @@ class SampledLogits:
         lengths = arrays["lengths"]
         outlying = (lengths > (longest := _LONGEST * np.median(lengths))) & (longest > 0)
         arrays["dots"][outlying] *= (longest / lengths[outlying])[:, None, None]
-        # Copies may mean that new rows will recur too, or only that the file repeats itself. The
-        # model must serve either way, so half of the rows that would then recur are taken to.
         weights, seen = arrays["weights"], arrays["seen"]
         if seen.any() and not seen.all():
-            odds = rule.recurrence / (2 - rule.recurrence)
-            weights[seen] *= odds * weights[~seen].sum() / weights[seen].sum()
+            weights[seen] *= rule.odds_seen * weights[~seen].sum() / weights[seen].sum()
         return cls(**arrays, shards=shards)
 
 
@@ -93,7 +92,8 @@ class Validation:
     def beats(self, losses: Array) -> bool:
         """Whether it is better than the model with these losses, by a paired test."""
         gains = (losses - self.losses) * self.sample.weights
-        return bool(gains.mean() > _SIGNIFICANT * gains.std() / np.sqrt(len(gains)))
+        gains /= self.sample.weights.mean()
+        return bool(gains.sum() > _SIGNIFICANT * gains.std() * np.sqrt(len(gains)) + _ONE_MISTAKE)
 
     def under(self, gains: Array, bias: Array) -> Validation:
         """That of the model whose weights are multiplied by `gains`: classes × bands."""

@@ -20,6 +20,8 @@ from manyclass_core.settings import Settings
 def add_classes(model: Model, rows: Rows) -> Model:
     if rows.labels is None:
         raise InputError("the rows of new classes need labels")
+    if rows.weights is not None:
+        rows = rows[np.flatnonzero(rows.weights)]
     run = State(Settings(), 1, model, Next("updating.add_classes"))
     larger = run_in_process(run, [Shard(0, rows)]).best
     assert larger is not None

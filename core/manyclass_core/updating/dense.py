@@ -26,7 +26,6 @@ from manyclass_core.recipes.dense.enroller import Enroller
 from manyclass_core.recipes.dense.learner import DenseLearner
 from manyclass_core.recipes.dense.origin import Origin, find_origin, matrix_of
 from manyclass_core.recipes.dense.plan import check_room
-from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.state import Iterate
 from manyclass_core.recipes.dense.statistics import ClassSums, Statistics, gather_statistics
 from manyclass_core.training.fingerprints import Grid
@@ -60,7 +59,7 @@ class ContinuedLearner(DenseLearner):
         mass = np.full_like(counts, counts.mean()) if data.balanced else data.old_counts + data.mass
         weights = np.where(sources[:, None] == UNKNOWN, np.float32(0), old.weights[sources])
         iterate = Iterate(weights, old.bias[sources], 1 + data.old_counts, enrolment.trained)
-        closed = ClosedForm(basis, None, iterate, enrolment, old.scatter)
+        closed = ClosedForm(origin, held_out, basis, None, iterate, enrolment, old.scatter)
         present = np.flatnonzero(new.classes.counts)
         more = new.classes[present]
         means = more.means @ (basis / origin.scale[:, None])
@@ -72,11 +71,15 @@ class ContinuedLearner(DenseLearner):
         if old.scatter is not None:
             shares = data.old_counts[present] / counts[present]
             gaps = (means - earlier) * np.sqrt(more.counts * shares / folds.copies)[:, None]
-            closed, origin = _with_scatter(run, closed, origin, new, gaps[shares > 0], counts, mass)
-        rows = DenseRows(rule, origin, closed.basis, new.classes.counts)
-        width = closed.iterate.width
+            closed = _with_scatter(run, closed, new, gaps[shares > 0], counts, mass)
         self = cls.of(
-            closed, width, data=data, folds=folds, rows=rows, mass=mass, held_out=held_out
+            closed,
+            rule,
+            new.classes.counts,
+            closed.iterate.width,
+            data=data,
+            folds=folds,
+            mass=mass,
         )
         if enrolment.trained:
             yield from self._rehearse(old, sources, Prototypes(present, means, more.counts))
@@ -155,14 +158,14 @@ def _origin(run: Run, data: Dataset, old: Model) -> Rounds[tuple[Origin, Grid]]:
 def _with_scatter(
     run: Run,
     closed: ClosedForm,
-    origin: Origin,
     new: Statistics,
     gaps: Array,
     counts: Array,
     mass: Array,
-) -> tuple[ClosedForm, Origin]:
+) -> ClosedForm:
     """`gaps` are the scaled distances between old classes' old and new means, in coordinates."""
     assert closed.scatter is not None
+    origin = closed.origin
     old, rule, squares = (
         closed.scatter,
         closed.enrolment.rule,
@@ -178,22 +181,18 @@ def _with_scatter(
         within += to_columns.T @ (gaps.T.astype(float) @ gaps) @ to_columns
     within /= max(freedom, 1e-9)
     if not refit:
-        return replace(closed, scatter=Scatter(within / squares, freedom, old.fitted_rows)), origin
+        return replace(closed, scatter=Scatter(within / squares, freedom, old.fitted_rows))
     sums = rule.means(closed.iterate.weights, counts) @ to_columns.astype(np.float32)
     # The old coordinates lack the columns that were constant, so the new rows' own sums fill them.
     unused = np.eye(len(within)) - closed.basis / origin.scale[:, None] @ to_columns
     sums += (new.classes.means * (new.classes.counts / counts)[:, None]) @ unused.astype(np.float32)
-    offset = mass @ sums / mass.sum()
-    origin = replace(origin, centre=origin.centre + offset / origin.scale)
-    sums -= offset
     sums *= mass[:, None]
     classes = ClassSums(sums, mass, counts)
     between = classes.scatter(np.float64) / mass.sum()
-    found = Statistics(classes, between, within, freedom, new.copies, new.rounding)
+    found = Statistics(classes, between, within, freedom, new.copies, new.repeats, new.rounding)
     scale = float(np.median(rule.gains * closed.enrolment.spread**2))
-    return fit_closed_form(
-        run, found, origin, mass, closed.enrolment.balanced, len(within), scale
-    ), origin
+    balanced = closed.enrolment.balanced
+    return fit_closed_form(run, found, closed.held_out, origin, mass, balanced, len(within), scale)
 
 
 class Rehearse(Task, kind="updating.rehearse"):

@@ -1,4 +1,6 @@
 from collections import defaultdict
+from dataclasses import replace
+from itertools import count
 
 import numpy as np
 import pytest
@@ -8,23 +10,34 @@ from manyclass_core.engine.in_process import deal
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard, Work
 from manyclass_core.errors import InputError
+from manyclass_core.recipes.dense.origin import find_origin
 from manyclass_core.settings import Settings
+from manyclass_core.training.folds import choose_folds
 from manyclass_core.training.label_counts import count_labels
 from manyclass_core.training.split import split
 from tests.core.fitting import blobs, fit
 
 
+def played(rounds, shards):
+    """What a part of a plan returns."""
+    updates, versions = None, defaultdict(count().__next__)
+    try:
+        while task := rounds.send(updates):
+            updates = [task.perform(Work(shard, versions, 0, 0)) for shard in shards]
+    except StopIteration as end:
+        return end.value
+
+
 def counted(shards):
-    rounds = count_labels(State(Settings(), len(shards)))
-    task = next(rounds)
-    with pytest.raises(StopIteration) as end:
-        rounds.send([task.perform(Work(shard, {}, 0, 0)) for shard in shards])
-    return end.value.value
+    return played(count_labels(State(Settings(), len(shards))), shards)
 
 
 def splits(shards):
-    rule = counted(shards).split
-    return [split(Work(shard, defaultdict(int), 0, 0), rule) for shard in shards]
+    run = State(Settings(), len(shards))
+    data = played(count_labels(run), shards)
+    grid = played(find_origin(run), shards)[1] if data.kind == "dense" else None
+    rule = played(choose_folds(run, data, grid), shards)[0]
+    return [split(Work(replace(own, derived={}), defaultdict(int), 0, 0), rule) for own in shards]
 
 
 def held_out(rows, count):
@@ -38,12 +51,12 @@ def held_out(rows, count):
 def test_every_class_keeps_a_row_to_learn_from():
     X, y = blobs(3000, 2000, 4)
     held = held_out(as_rows(X, y), 4)
-    assert 200 < held.sum() < 500
+    assert 590 < held.sum() < 610
     assert set(y[~held]) == set(y)
 
 
 def test_the_split_is_the_same_however_rows_are_sharded():
-    rows = as_rows(*blobs(1000, 50, 4))
+    rows = as_rows([f"row {i}" for i in range(1000)], np.arange(1000) % 50)
     assert (held_out(rows, 1) == held_out(rows, 7)).all()
 
 
@@ -53,6 +66,21 @@ def test_copies_of_a_row_stay_on_one_side(X):
     held = held_out(as_rows([*X, *X, *X], np.tile(y, 3)), 3).reshape(3, -1)
     assert held.any()
     assert (held == held[0]).all()
+
+
+@pytest.mark.parametrize("offset", [0, 1e4])
+def test_near_copies_of_a_vector_stay_on_one_side(offset):
+    X, y = blobs(500, 20, 32)
+    noise = 1e-3 * np.random.default_rng(0).normal(size=(1500, 32))
+    held = held_out(as_rows(np.tile(X, (3, 1)) + noise + offset, np.tile(y, 3)), 4).reshape(3, -1)
+    assert held[0].sum() > 80 and (held != held[0]).any(axis=0).sum() < 10
+
+
+def test_a_text_that_is_typed_anew_stays_on_its_side():
+    texts = [f"Row number {i}" for i in range(500)]
+    retyped = [*texts, *(text.upper() for text in texts), *(f" {text}?  " for text in texts)]
+    held = held_out(as_rows(retyped, np.arange(1500) % 20), 4).reshape(3, -1)
+    assert held.any() and (held == held[0]).all()
 
 
 def test_a_group_stays_on_one_side():

@@ -6,7 +6,7 @@ import pytest
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
-from tests.core.fitting import blobs, fit, streaks, top1
+from tests.core.fitting import blobs, fit, log_loss, streaks, top1
 
 TEXTS = {
     "fruit": ["ripe apple", "sweet pear", "apple and pear"],
@@ -50,6 +50,15 @@ def test_rows_that_weigh_nothing_are_left_out(case):
     np.testing.assert_equal(weighed.to_arrays(), model.add_classes(own, [0] * 5).to_arrays())
 
 
+def test_a_class_that_the_model_has_takes_in_its_new_rows(case):
+    model, X, y = case
+    moved = (X[y == 7] + X[y == 8]) / 2
+    larger = model.add_classes(moved[:50], [7] * 50)
+    assert larger.counts.sum() == model.counts.sum() + 50
+    assert log_loss(larger, moved[50:], [7] * 50) < 0.7 * log_loss(model, moved[50:], [7] * 50)
+    assert larger.add_classes(moved[:50], [7] * 50).counts.sum() == larger.counts.sum()
+
+
 def test_a_named_class_joins_numbered_ones(case):
     model, X, y = case
     larger = model.add_classes(X[y == 0], ["new"] * 100)
@@ -80,13 +89,12 @@ def test_text_classes_come_and_go():
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda model, X: model.add_classes(X[:2], [0, 7]), "already has '7'"),
         (lambda model, X: model.add_classes(X[:2], ["0.0", "7.0"]), "write them alike"),
         (lambda model, X: model.add_classes(X[:2]), "need labels"),
         (lambda model, X: model.add_classes(X[:0], []), "no labelled rows"),
         (lambda model, X: model.add_classes(X[:1, :3], [0]), "takes 20 features, but rows have 3"),
         (lambda model, X: model.add_classes(["words"], [0]), "takes dense rows"),
-        (lambda model, X: model.add_classes(X[:1] * 1e30, [0]), "too far"),
+        (lambda model, X: model.add_classes(X[:1] * 1e30, [0]), "times its usual ones"),
         (lambda model, X: replace(model, enrolment=None).add_classes(X[:1], [0]), "default method"),
         (lambda model, X: model.remove_classes([2, "02"]), "no class '02'"),
         (lambda model, X: model.remove_classes(range(3, 30)), "at least two"),

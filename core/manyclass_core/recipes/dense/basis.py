@@ -64,6 +64,7 @@ def fit_basis(
     noise = np.maximum(noise, least)
     usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
     ridged = noise + usual * (_RIDGE + len(values) / (len(values) + found.freedom))
+    ridged *= np.mean(noise / ridged)  # so that the ridge leaves the temperature as it is
     whitening = vectors / np.sqrt(ridged)
     strengths, rotation = np.linalg.eigh(whitening.T @ between @ whitening)
     apart = shrunk(np.maximum(strengths, 0), classes - 1, found.rounding * abs(strengths[-1]))
@@ -74,17 +75,17 @@ def fit_basis(
     strengths, apart, rotation = np.maximum(strengths[::-1], 0), apart[::-1], rotation[:, ::-1]
 
     noise = (noise / ridged) @ rotation**2
-    of_means = noise * (classes - 1) / rows
+    of_means = noise * (classes - 1) / rows * (found.repeats / found.copies)
     signal = np.maximum(apart - of_means, _LEAST_SIGNAL * of_means + 1e-12)
     stretch = (strengths + _IDLE * strengths.sum() / min(classes, len(values)) + 1e-12) ** 0.25
-    variances = (strengths + spare * noise) * stretch**2
+    variances = (signal + noise) * stretch**2
     size = max(np.mean(variances[:projected_width]), 1e-12)
     stretch /= np.sqrt(size)
     return Basis(
         matrix=((frame @ whitening) @ (rotation * stretch)).astype(np.float32),
         variances=(variances / size).astype(np.float32),
         precisions=stretch**-2.0,
-        shrinkage=found.copies * noise / signal,
+        shrinkage=found.repeats * noise / signal,
     )
 
 

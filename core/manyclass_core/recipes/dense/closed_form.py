@@ -1,6 +1,6 @@
 """The closed-form model: a linear discriminant of shrunk class means."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.recipes.dense.basis import fit_basis
 from manyclass_core.recipes.dense.origin import Origin
 from manyclass_core.recipes.dense.state import Iterate
-from manyclass_core.recipes.dense.statistics import Statistics
+from manyclass_core.recipes.dense.statistics import HeldOut, Statistics
 from manyclass_core.training.milestones import Run
 
 # Past this width, a model does not carry a width × width matrix for the sake of continuing it.
@@ -18,6 +18,8 @@ _MOST_SCATTER = 2048
 
 @dataclass(frozen=True, eq=False)
 class ClosedForm:
+    origin: Origin
+    held_out: HeldOut
     basis: Array  # from centred rows to coordinates
     variances: Array | None  # of each coordinate
     iterate: Iterate
@@ -28,6 +30,7 @@ class ClosedForm:
 def fit_closed_form(
     run: Run,
     found: Statistics,
+    held_out: HeldOut,
     origin: Origin,
     mass: Array,
     balanced: bool,
@@ -36,15 +39,23 @@ def fit_closed_form(
 ) -> ClosedForm:
     """The class sums are overwritten: at a million classes they are the largest array there is."""
     gaussian_seed = run.settings.seed if run.settings.projection == "gaussian" else None
-    classes, basis = found.classes, fit_basis(found, origin.scale, width, gaussian_seed)
+    classes = found.classes
+    # Means are shrunk towards the centre, which so far came from a sample of the rows.
+    offset = (classes.sums.sum(axis=0, dtype=float) / classes.mass.sum(dtype=float)).astype(
+        np.float32
+    )
+    found = replace(found, between=found.between - np.outer(offset, offset.astype(float)))
+    basis = fit_basis(found, origin.scale, width, gaussian_seed)
     rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior=1.0)
     weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])
     for block in blocks(len(weights), 2048):
-        means = (classes.sums[block] / classes.mass[block, None]) @ basis.matrix
+        means = (classes.sums[block] / classes.mass[block, None] - offset) @ basis.matrix
         weights[block] = rule.weights(means, classes.counts[block])
     within = found.within / origin.scale / origin.scale[:, None]
     scatter = Scatter(within, found.freedom, float(classes.counts.sum()))
     return ClosedForm(
+        replace(origin, centre=origin.centre + offset / origin.scale),
+        HeldOut(held_out.classes, held_out.sums.less(offset), held_out.trained.less(offset)),
         origin.scale[:, None] * basis.matrix,
         basis.variances,
         Iterate(weights, rule.bias(weights, mass), np.ones(len(mass), np.float32), trained=False),

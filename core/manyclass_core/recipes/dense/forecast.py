@@ -22,7 +22,8 @@ from manyclass_core.training.split import split
 
 
 class TrueLogits(Task, kind="dense.true_logits"):
-    """Each example's dot product with its rebuilt class, the change of bias, and the norm."""
+    """For each example: x times the old mean's part of the rebuilt weights, and times its own part;
+    x times the old weights, and what that should be; the change of bias; and the new norm."""
 
     rows: DenseRows
     rule: Discriminant
@@ -32,7 +33,7 @@ class TrueLogits(Task, kind="dense.true_logits"):
     copies: float
 
     def may_return(self) -> Shapes:
-        return {"true": (MOST_EXAMPLES, 3)}
+        return {"true": (MOST_EXAMPLES, 6)}
 
     def perform(self, work: Work) -> Update:
         sides, rule = split(work, self.rows.split), self.rule
@@ -45,12 +46,8 @@ class TrueLogits(Task, kind="dense.true_logits"):
             n / (n + rule.shrinkage) / (1 + rule.shrinkage / self.copies) for n in (now, then)
         )
         stretch = np.sqrt(final * (1 - final) / np.maximum(u * (1 - u), 1e-30))
-        rebuilt = final * rule.gains * x + stretch * (weights - u * rule.gains * x)
-        shifts = rule.penalty(rebuilt) - rule.penalty(weights)
-        return {
-            "true": Part(
-                np.column_stack([np.vecdot(x, rebuilt), shifts, lengths_of(rebuilt)]).astype(
-                    np.float32
-                )
-            )
-        }
+        stretched, mixed = stretch * weights, (final - stretch * u) * rule.gains * x
+        dots = (np.vecdot(x, own) for own in (stretched, mixed, weights, u * rule.gains * x))
+        shifts = rule.penalty(rebuilt := stretched + mixed) - rule.penalty(weights)
+        columns = np.column_stack([*dots, shifts, lengths_of(rebuilt)])
+        return {"true": Part(columns.astype(np.float32))}

@@ -66,16 +66,16 @@ class DenseLearner(Linear, Learner):
         mass = found.classes.mass if data.uneven else data.mass
         # Real classes have heavy tails, and take from 0.03 to 0.3 of the scale of Gaussian ones.
         scale = 0.2 if found.freedom >= LEAST_ROWS else 1
-        closed = fit_closed_form(run, found, origin, mass, data.balanced, width, scale)
-        rows = DenseRows(rule, origin, closed.basis, found.classes.counts)
-        return cls.of(
-            closed, width, data=data, folds=folds, rows=rows, mass=mass, held_out=held_out
-        )
+        closed = fit_closed_form(run, found, held_out, origin, mass, data.balanced, width, scale)
+        return cls.of(closed, rule, found.classes.counts, width, data=data, folds=folds, mass=mass)
 
     @classmethod
-    def of(cls, closed: ClosedForm, width: int, **others: Any) -> Self:
-        own = {name: value for name, value in vars(closed).items() if name != "basis"}
-        return cls(transfer=Transfer(min(width, closed.iterate.width)), **own, **others)
+    def of(
+        cls, closed: ClosedForm, rule: SplitRule, counts: Array, width: int, **others: Any
+    ) -> Self:
+        own = vars(closed) | others
+        rows = DenseRows(rule, own.pop("origin"), own.pop("basis"), counts)
+        return cls(rows=rows, transfer=Transfer(min(width, closed.iterate.width)), **own)
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
         origin, width = self.rows.origin, self.transfer.projected_width
@@ -161,7 +161,10 @@ class DenseLearner(Linear, Learner):
         then = counts - self.folds.copies if self.data.uneven else np.full_like(now, counts.mean())
         sent = self.rows, self.enrolment.rule, self.sent_weights()
         updates = yield TrueLogits(*sent, now, np.maximum(then, now), self.folds.copies)
-        dots, shifts, norms = np.concatenate([own["true"].values for own in updates if own]).T
+        parts = np.concatenate([own["true"].values for own in updates if own])
+        stretched, mixed, observed, expected, shifts, norms = parts.T
+        # The gain is believed as far as the classes show the signal that it is reckoned from.
+        dots = stretched + mixed * np.clip(observed.sum() / max(expected.sum(), 1e-30), 0, 1)
         bias = found.bias[found.sample.classes[:, 0]] + shifts
         return found.with_true_classes(dots, bias), np.concatenate([self.norms(), norms])
 

@@ -36,6 +36,9 @@ class ClassSums:
         means: Array = self.sums / np.where(self.mass > 0, self.mass, 1)[:, None]
         return means
 
+    def less(self, offset: Array) -> ClassSums:
+        return ClassSums(self.sums - np.outer(self.mass, offset), self.mass, self.counts)
+
     def scatter(self, dtype: type) -> Array:
         """Σ_j mass_j mean_j mean_jᵀ."""
         scatter = np.zeros(self.sums.shape[1:] * 2)
@@ -55,6 +58,7 @@ class Statistics:
     within: Array  # the covariance within classes
     freedom: float  # of that: the independent rows, less one a class
     copies: float  # rows for each independent one
+    repeats: float  # of those copies, how many say nothing about the rows to come
     rounding: float  # the relative error of the moments
 
 
@@ -93,9 +97,9 @@ def gather_statistics(
             spare @ (mass * copies / counts)
         )  # Kish's, for unequal weights
     rounding = 1e-12 if exact and classes * width <= _MANY_SUMS else 1e-7
-    return Statistics(
-        train, between / max(mass.sum(), 1e-30), within, freedom, copies, rounding
-    ), held_out
+    between /= max(mass.sum(), 1e-30)
+    repeats = copies / (1 + rule.odds_seen)
+    return Statistics(train, between, within, freedom, copies, repeats, rounding), held_out
 
 
 class SumRows(Task, kind="dense.sum_rows"):

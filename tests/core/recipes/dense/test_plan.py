@@ -5,8 +5,9 @@ from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard
-from manyclass_core.recipes.dense import closed_form, plan, transfer
+from manyclass_core.recipes.dense import learner, transfer
 from manyclass_core.settings import Settings
+from manyclass_core.training import folds
 from tests.core.fitting import blobs, fit, log_loss, restored, streaks, top1
 
 TRAIN, TEST = streaks(12_000, 120, 24), streaks(6_000, 120, 24, seed=1)
@@ -252,7 +253,7 @@ def test_a_few_very_wide_rows_are_fitted_within_their_span():
 
 @pytest.mark.parametrize(
     "without",
-    [(closed_form, "_TRUST", 0), (plan, "with_held_out_rows", lambda _, model: model)],
+    [(learner, "_TRUST", 0), (folds, "_TOLERATED", 1)],
 )
 def test_small_classes_gain_from_short_first_steps_and_from_held_out_rows(without, monkeypatch):
     def with_stray_labels(seed):
