@@ -109,6 +109,6 @@ def _separating_direction(known: Array, unknown: Array) -> Array:
     spread = np.where(cues.std(axis=0) > 1e-4 * np.abs(cues).mean(axis=0), cues.std(axis=0), np.inf)
     design = np.column_stack([(cues - cues.mean(axis=0)) / spread, np.ones(len(cues))])
     terms, prior = design.T[:, :, None] * [1, 0], (np.zeros(CUES + 1), np.ones(CUES + 1))
-    direction, _ = fit_logit(np.zeros(targets.shape), terms, targets, np.ones(len(cues)), *prior)
+    direction = fit_logit(np.zeros(targets.shape), terms, targets, np.ones(len(cues)), *prior)
     mix: Array = direction[:CUES] / spread
     return mix

@@ -20,11 +20,11 @@ def log_sum_exp(logits: Array) -> Array:
 
 def fit_logit(
     logits: Array, terms: Array, targets: Array, weights: Array, centre: Array, spreads: Array
-) -> tuple[Array, float]:
-    """The θ that minimises the summed loss of logits + θ · terms, and that loss.
+) -> Array:
+    """The θ that minimises the summed loss of logits + θ · terms.
 
     `logits` and `targets` are examples × choices, and `terms` has an axis before those. θ has a
-    Gaussian prior of this `centre` and these `spreads`, which the loss includes.
+    Gaussian prior of this `centre` and these `spreads`.
     """
     wanted = np.einsum("tec,ec->te", terms, targets) @ weights
 
@@ -48,4 +48,4 @@ def fit_logit(
         if -slope @ step <= 0.05:
             break
         values, (loss, chances) = values + step, trial
-    return values, loss
+    return values

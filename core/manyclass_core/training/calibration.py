@@ -31,8 +31,7 @@ class Parameter:
 def fit_values(found: Validation, parameters: Sequence[Parameter]) -> list[float]:
     """The first parameter is a temperature. The spreads of other gains are relative to it.
 
-    The optional parameters can reorder classes, so they must gain more than Akaike's criterion
-    expects of chance: a nat each, summed over the rows.
+    The optional parameters can reorder classes, so they must win a paired test.
     """
     sample, classes = found.sample, found.sample.classes
     terms = np.zeros((len(parameters), *classes.shape), np.float32)
@@ -52,21 +51,26 @@ def fit_values(found: Validation, parameters: Sequence[Parameter]) -> list[float
     spreads = np.array([parameter.spread for parameter in parameters], float)
     values, optional = np.zeros(len(parameters)), np.array([own.optional for own in parameters])
 
-    def fit(chosen: Array) -> tuple[Array, float]:
-        return fit_logit(logits, terms[chosen], targets, weights, values[chosen], spreads[chosen])
+    def fit(chosen: Array) -> Array:
+        fitted = values.copy()
+        given = logits, terms[chosen], targets, weights, values[chosen], spreads[chosen]
+        fitted[chosen] = fit_logit(*given)
+        return fitted
 
-    values[~optional], _ = fit(~optional)
+    values = fit(~optional)
     values[0] = max(values[0], _LEAST_GAIN - 1)
     if optional.any():
         spreads[[bool(own.bands) and own.optional for own in parameters]] *= 1 + values[0]
-        (_, plain_loss), (full, loss) = fit(~optional), fit(np.ones_like(optional))
-        values = full if loss < plain_loss - optional.sum() else values
-    found_values: list[float] = values.tolist()
-    return found_values
+        full = fit(np.ones_like(optional))
+        plain, richer = (
+            found.under(*effect(parameters, own, found.bias)) for own in (values, full)
+        )
+        values = full if richer.beats(plain.losses) else values
+    return [float(value) for value in values]
 
 
 def effect(
-    parameters: Sequence[Parameter], values: Sequence[float], bias: Array
+    parameters: Sequence[Parameter], values: Sequence[float] | Array, bias: Array
 ) -> tuple[Array, Array]:
     """What the weights are to be multiplied by, as classes × bands, and the new bias."""
     bands = 1 + max(band for parameter in parameters for band in parameter.bands)

@@ -36,6 +36,7 @@ class Folds:
     edges: list[int]  # fold k holds out the fingerprints from edges[k] up to edges[k + 1]
     refit: bool = False  # whether the held-out rows are too many to train without
     recurrence: float = 0.0  # the share of the rows that repeat another
+    finer: list[int] | None = None  # edges of smaller folds, for a model that is quick to fit
 
     def __len__(self) -> int:
         return len(self.edges) - 1
@@ -80,14 +81,18 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
     # A crowd of copies would swamp validation, and is never held out.
     crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)
     free = ~crowded & np.isin(hashes, anchors, invert=True)
-    edges = [0]
-    if free.any():
+
+    def edges(size: float, count: int) -> list[int]:
         ends = np.searchsorted(np.cumsum(copies[free])[:-1], size * np.arange(1, count + 1))
-        edges += (hashes[free][np.unique(ends)] + 1).tolist()
+        return [0, *map(int, hashes[free][np.unique(ends)] + 1)] if free.any() else [0, 0]
+
     odds = (folds.copies - 1) / _REPEATS
     recurring = hashes[(copies > 1) & (not data.grouped)][-math.ceil(wanted * recurrence / 4) :]
     whole = replace(folds.whole, crowds=hashes[crowded], recurring=recurring, odds_seen=odds)
-    return Folds(whole, edges if free.any() else [0, 0], refit and bool(free.any()), recurrence)
+    # Fitting a basis takes about as long as summing twenty rows a column.
+    quick = grid is not None and count > 1 and _FOLDS * (rows + 20 * len(grid.centre)) < _MOST_WORK
+    finer = edges(size / 2, min(4 * count, 2 * _FOLDS)) if quick else None
+    return Folds(whole, edges(size, count), refit and bool(free.any()), recurrence, finer)
 
 
 class FindCopies(Task, kind="start.find_copies"):

@@ -112,9 +112,13 @@ class StageLoop[L: Learner]:
             if kept and other.score and other.score.log_loss < kept.log_loss:
                 note = f"The lead of the {other.name} was too slight to count, so it was not kept."
                 run.progress.notes.append(note)
-        if course.validation and not state.folds.whole.given:
+        refit = state.folds.refit and run.has_time_for(run.seconds * len(state.folds))
+        if refit and state.folds.finer and len(course.kept) == 1 and course.validation:
+            # The less a fold holds out, the more its model is like the final one.
+            state.folds, course.fold = replace(state.folds, edges=state.folds.finer), -1
+        elif course.validation and not state.folds.whole.given:
             course.validation, course.norms = yield from state.forecast(course.validation)
-        if state.folds.refit and run.has_time_for(run.seconds * len(state.folds)):
+        if refit:
             return self.replay.on(state)
         yield from state.absorb(run)
         return (yield from _finish(run, state))
@@ -144,10 +148,13 @@ class StageLoop[L: Learner]:
         if last:
             return (yield from _finish(run, state))
         if (found := (yield from state.validate())) and course.validation:
-            assert course.norms is not None
             found, norms = yield from state.forecast(found)
-            course.validation = course.validation.joined(found)
-            course.norms = np.concatenate([course.norms, norms])
+            if course.norms is not None:
+                found, norms = (
+                    course.validation.joined(found),
+                    np.concatenate([course.norms, norms]),
+                )
+            course.validation, course.norms = found, norms
         return self.replay.on(state)
 
 

@@ -124,7 +124,7 @@ def continue_dense(run: Run, data: Dataset, old: Model) -> Then:
     origin, grid = yield from _origin(run, data, old)
     folds = yield from choose_folds(run, data, grid)
     if not data.representative:
-        folds = replace(folds, edges=folds.edges[:2])
+        folds = replace(folds, edges=folds.edges[:2], finer=None)
     return _loop.start.on(
         (yield from ContinuedLearner.fitted(run, data, folds, folds[0], origin, 0))
     )

@@ -44,7 +44,11 @@ def fit_closed_form(
     offset = (classes.sums.sum(axis=0, dtype=float) / classes.mass.sum(dtype=float)).astype(
         np.float32
     )
-    found = replace(found, between=found.between - np.outer(offset, offset.astype(float)))
+    between = found.between - np.outer(offset, offset.astype(float))
+    # A constant column is left with the rounding of that, which must not pass for variance.
+    varies = between.diagonal() + found.within.diagonal() > 1e-5 * offset**2
+    mask = np.outer(varies, varies)
+    found = replace(found, between=between * mask, within=found.within * mask)
     basis = fit_basis(found, origin.scale, width, gaussian_seed)
     rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior=1.0)
     weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])

@@ -95,9 +95,12 @@ class DenseLearner(Linear, Learner):
                 return None
             self.kept_share = self._explained(leading) if run.settings.closed_form else 0
             self.trust = _TRUST * self.kept_share**2 * leading.loss
+            # Where a few long rows make most of the variance, the usual row needs longer steps.
+            usual = self.rows.basis.shape[1] / max(np.median(found.sample.lengths) ** 2, 1e-9)
+            given = run.settings.step_size
             self.course.step_share = (
-                run.settings.step_size or schedule.step_size
-            ) / schedule.step_size
+                given / schedule.step_size if given else float(np.clip(usual, 1, 30))
+            )
         elif not self.course.fold:
             return None
         chosen, rows = Prototypes.choose(counts)

@@ -76,4 +76,6 @@ class Schedule:
         """I_s doubles from stage to stage. More shards drift further apart, so merge more often."""
         wanted = math.ceil(min(2 * self.shards, 6) / 2**number)
         rounds = max(1, int(min(wanted, self.cheap_rounds)))
-        return Stage(step_size, self.passes, rounds, self.batch)
+        # A run that still gains after its first stages is converging slowly, and needs longer ones.
+        length = 1 if self.expensive else 2 ** min(number // 3, 3)
+        return Stage(step_size, length * self.passes, rounds, self.batch)
