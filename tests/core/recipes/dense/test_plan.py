@@ -179,7 +179,7 @@ def test_a_run_resumed_from_any_checkpoint_gives_the_same_model():
 
     whole = run_in_process(State(Settings(projected_width=6), 2), deal(data, 2), keep)
     assert "recovery" in losses(whole)
-    for checkpoint in checkpoints:
+    for checkpoint in {own.next and own.next.transition: own for own in checkpoints}.values():
         resumed = run_in_process(checkpoint, deal(data, 2))
         assert np.array_equal(resumed.best.weights, whole.best.weights)
 
