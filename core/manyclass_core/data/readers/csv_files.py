@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Container, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import chain
 
@@ -21,6 +20,7 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.contents import split_vectors
 from manyclass_core.data.tables.layout import Layout
 from manyclass_core.data.tables.names import numbered
+from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
@@ -44,23 +44,15 @@ def read_csv(source: Source) -> Iterator[Rows]:
     if (sample := next(filter(len, (_table(block, header) for block in blocks)), None)) is None:
         return
     layout = Layout(sample, source.options, source.keys, header.delimiter)
-    yield from _unless_totalled(layout, sample, blocks, header, source.batch_bytes)
-
-
-def _unless_totalled(
-    layout: Layout, sample: pa.Table, blocks: Iterator[Block], header: Header, size: int
-) -> Iterator[Rows]:
     last, sums, totals = sample, np.zeros(1), False
 
     def tables() -> Iterator[pa.Table]:
         nonlocal last
         yield sample
-        with ThreadPoolExecutor(2) as pool:
-            for table in pool.map(lambda b: _table(b, header, layout.plain), blocks, buffersize=2):
-                last = table if len(table) else last
-                yield table
+        for last in filter(len, in_parallel(lambda b: _table(b, header, layout.plain), blocks)):
+            yield last
 
-    for rows in layout.read(tables(), size):
+    for rows in layout.read(tables(), source.batch_bytes):
         yield rows
         if isinstance(features := rows.features, np.ndarray):
             sums = sums + features.sum(axis=0)
@@ -126,9 +118,10 @@ def _neatly_quoted(block: bytes, header: Header) -> bool:
     """Whether quotes come in pairs that hug their cells, as CSV writers leave them. It is quick."""
     content = np.frombuffer(block, np.uint8)
     quotes = np.flatnonzero(content == ord('"'))
-    edges = np.isin(np.arange(256), list(f'"\n{header.delimiter}'.encode()))
-    outside = content[quotes[::2] - 1], content[quotes[1::2] + 1]  # Place −1 holds a newline.
-    return len(quotes) % 2 == 0 and all(edges.take(side).all() for side in outside)
+    edges = f'"\n{header.delimiter}'.encode()
+    quotes[::2] -= 1  # Place −1 holds a newline.
+    quotes[1::2] += 1
+    return len(quotes) % 2 == 0 and not content.take(quotes).tobytes().translate(None, edges)
 
 
 def _table(block: Block, header: Header, numeric: Container[str] = ()) -> pa.Table:

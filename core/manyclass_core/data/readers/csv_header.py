@@ -34,6 +34,7 @@ class Header:
 def find_header(head: str, options: ReadOptions) -> Header:
     known = set() if options.no_header else options.known_names
     marks = _DELIMITERS[0 if options.labels_only and options.choice("no_header") else 1 :]
+    marks = "".join(mark for mark in marks if mark in head or mark == "\t")
     offers = [offer for mark in marks for offer in _offers(head, mark, known, options)]
     (named, *_), delimiter, names, above, through = max(offers)
     check_columns(len(names))

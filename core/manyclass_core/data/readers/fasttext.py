@@ -26,7 +26,7 @@ _NEWLINE, _SPACE = b"\n "
 
 
 def read_fasttext(source: Source) -> Iterator[Rows]:
-    for _, block in source.line_blocks():
+    for _, block in source.line_blocks(source.batch_bytes):
         for space in _WIDE_SPACES:
             if space[0] in block:  # Far quicker to rule out than the whole character.
                 block = block.replace(space, b" ")

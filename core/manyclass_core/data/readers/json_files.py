@@ -16,8 +16,8 @@ from manyclass_core.data.readers.source import LONGEST_LINE, Source
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.frames import table_of
 from manyclass_core.data.tables.layout import Layout
+from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
-from manyclass_core.process import ahead
 
 DEEPEST = 64
 
@@ -48,8 +48,8 @@ def read_jsonl(source: Source) -> Iterator[Rows]:
     sample = _table(head, line, _loosened(guessed, guessed.names))
     layout = Layout(sample, source.options, source.keys)
     schema = _loosened(pa.schema(map(guessed.field, layout.needed)), layout.numeric)
-    tables = (_table(block, line, schema) for line, block in chain([first], blocks))
-    yield from layout.read(ahead(tables), source.batch_bytes)
+    tables = in_parallel(lambda pair: _table(pair[1], pair[0], schema), chain([first], blocks))
+    yield from layout.read(tables, source.batch_bytes)
 
 
 def mended(text: bytes) -> bytes:

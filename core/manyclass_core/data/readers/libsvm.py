@@ -29,7 +29,7 @@ _POWERS = 10.0 ** np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
 
 def read_libsvm(source: Source) -> Iterator[Rows]:
     promised, found = None, 0
-    for line, block in source.line_blocks():
+    for line, block in source.line_blocks(source.batch_bytes // 4):
         if line == 1 and (header := _HEADER.match(block)):
             promised = int(header[1])
             line, block = line + header[0].count(b"\n"), block[header.end() :]

@@ -26,7 +26,7 @@ from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.readers.paths import STANDARD_INPUT, names_of, partition_keys
 from manyclass_core.errors import InputError
 
-BLOCK_BYTES = 1 << 23
+BLOCK_BYTES = 1 << 21
 LONGEST_LINE = 1 << 26
 # Any file may expand to this many bytes, and beyond them to so many times its own size.
 FREE_BYTES, MOST_EXPANSION = 1 << 27, 200
@@ -114,7 +114,7 @@ class Source:
 
     @property
     def batch_bytes(self) -> int:
-        return 8 * BLOCK_BYTES if self.whole else BLOCK_BYTES // 2
+        return BLOCK_BYTES * (32 if self.whole else 4)
 
     @cached_property
     def compressed(self) -> bool:
@@ -147,11 +147,11 @@ class Source:
     def texts(self) -> Iterator[str]:
         return codecs.iterdecode(self.chunks(), self._encoding or "utf-8", "surrogateescape")
 
-    def line_blocks(self) -> Iterator[tuple[int, bytes]]:
+    def line_blocks(self, size: int | None = None) -> Iterator[tuple[int, bytes]]:
         """Blocks of whole UTF-8 lines that each end in \\n, with the number of the first line."""
         recoded = (text.encode(errors="surrogatepass") for text in self.texts())
         line, rest = 1, b""
-        for chunk in recoded if self._encoding else self.chunks():
+        for chunk in recoded if self._encoding else self.chunks(size):
             # A \r at the very end may be half of \r\n.
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             if len(rest) + (chunk.find(b"\n") if end else len(chunk)) > LONGEST_LINE:

@@ -1,7 +1,6 @@
 """Numbers from cells, typed or as people write them."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ import pyarrow.compute as pc
 
 from manyclass_core.data.arrow import ArrowArray, is_string, to_numbers
 from manyclass_core.data.checks import quoted
+from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array, blocks
 
@@ -53,8 +53,7 @@ class Numbers:
         def turn(tile: slice) -> None:
             matrix[tile] = np.array([part[tile] for part in parts], matrix.dtype).T
 
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(turn, blocks(height, _TILE)))
+        list(in_parallel(turn, blocks(height, _TILE)))
         return matrix
 
     def of(self, cells: ArrowArray) -> Array:
