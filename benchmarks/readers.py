@@ -1,6 +1,6 @@
 """Every reader on a small and a large input, beside the usual way to load the same file.
 
-    python -m benchmarks.readers [--megabytes 40]
+    python -m benchmarks.readers [--megabytes 40] [--readers-only]
 
 Times are by the clock, the best of three, with libraries imported and kernels compiled. The
 inputs are synthetic. A second table times whole `predict` and `evaluate` commands.
@@ -101,6 +101,8 @@ def text_cases(folder: Path, rows: int) -> Iterator[Case]:
     table = pa.table({"text": texts, "label": labels})
     pyarrow.csv.write_csv(table, path := folder / "text.csv")
     yield "CSV text", path, plain, "pandas", pd.read_csv
+    pyarrow.parquet.write_table(table, path := folder / "text.parquet")
+    yield "Parquet text", path, plain, "pandas", pd.read_parquet
     table.to_pandas().to_json(path := folder / "text.jsonl", orient="records", lines=True)
     yield "JSON Lines text", path, plain, "pandas", read_json
 
@@ -176,10 +178,12 @@ def command(*arguments: Any) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--megabytes", type=int, default=40, help="size of the large inputs")
-    megabytes = parser.parse_args().megabytes
+    parser.add_argument("--readers-only", action="store_true", help="leave out the second table")
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        time_readers(Path(folder), megabytes)
-        time_scoring(Path(folder))
+        time_readers(Path(folder), arguments.megabytes)
+        if not arguments.readers_only:
+            time_scoring(Path(folder))
 
 
 if __name__ == "__main__":

@@ -21,6 +21,7 @@ from manyclass_core.data.labels import UNKNOWN, positions
 from manyclass_core.data.objects import as_labels, as_rows, as_sequence, is_table
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.rows import Features, Rows
+from manyclass_core.data.tables.spelling import AmbiguousLabelsError
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
@@ -253,7 +254,10 @@ def _targets(y: Any) -> Array:
         if y.dtype.kind != "U":
             return cast(Array, y)
     with located("y"):
-        labels = as_labels(y, ReadOptions())
+        try:
+            labels = as_labels(y, ReadOptions())
+        except AmbiguousLabelsError:  # Of the two readings, only one label a row is possible here.
+            labels = as_labels(y)
     for row in np.flatnonzero((counts := labels.codes.lengths) != 1)[:1]:
         cause = "several labels, which only `Client.train` takes" if counts[row] else "no label"
         raise InputError(f"y: row {row + 1} has {cause}")

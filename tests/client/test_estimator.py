@@ -213,3 +213,8 @@ def test_missing_text_is_empty_and_printed_vectors_are_vectors():
     assert ManyClassClassifier().fit(X, KINDS).predict(["hammer"]) == ["tool"]
     X, y = blobs(90, 3, 8, noise=0.3)
     assert ManyClassClassifier().fit(list(map(str, X)), y).score(X, y) == 1
+
+
+def test_labels_that_may_be_several_are_one_since_no_other_reading_trains():
+    y = ["a|b", "a", "b"]
+    assert ManyClassClassifier().fit(np.eye(3), y).classes_.tolist() == sorted(y)

@@ -13,6 +13,7 @@ from typer.testing import CliRunner
 
 from manyclass import Client, Model, ReadOptions, WorkerFiles
 from manyclass.cli import models, scoring
+from manyclass_core.errors import InputError
 from manyclass_worker.data_folder import DataFolder
 from manyclass_worker.holdings import Holdings
 from tests.rig.rig import TOKEN
@@ -83,6 +84,24 @@ def test_files_on_workers_are_described_but_no_row_leaves(rig, tmp_path):
     }
     assert (status.classes, training.first_row()) == (2, None)
     assert training.result().reading == {"label": "kind"}
+
+
+@pytest.mark.parametrize(
+    ("content", "place"),
+    [
+        ("text,label\na,b\nsecret's,c,d\n", "line 3: 3 cells"),
+        ("secret,b\nc,d\n", "no column named 'label'"),
+        ("a,label\n1,b\n2,b\nsecret,c\n", "row 3, column 'a'"),
+        ('{"text": "a", "label": 1}\n{"text": "secret"\n', "line 2: unusable JSON"),
+        ("p,q,label\nsecret,1,2\n", "text: 'p'"),
+    ],
+)
+def test_a_workers_complaint_names_the_place_and_quotes_no_row(tmp_path, content, place):
+    (tmp_path / "rows").write_text(content)
+    (file,) = (folder := DataFolder(tmp_path)).find(["rows"])
+    with pytest.raises(InputError, match=place) as refusal:
+        folder.read([file.digest], ReadOptions(), (0, 1))
+    assert "secret" not in str(refusal.value)
 
 
 @pytest.mark.parametrize("terminal", [True, False])

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from manyclass import InputError, TrainingError, WorkerFiles, WorkerRows
+from manyclass_core.data.options import ReadOptions
 from manyclass_core.engine.task import perform
 from manyclass_core.process import in_background
 from manyclass_proto import manyclass_pb2 as pb
@@ -144,7 +145,7 @@ def test_a_file_that_changes_during_a_run_is_not_trained_on(tmp_path):
     (file,) = folder.find(["train.npz"])
     (tmp_path / "data" / "train.npz").write_bytes(b"other")
     with pytest.raises(TrainingError, match=r"train\.npz has changed"):
-        folder.path_of(file.digest)
+        folder.read([file.digest], ReadOptions(), (0, 1))
 
 
 def test_a_script_outstays_a_restart_and_hears_of_an_end_that_it_missed(rig):

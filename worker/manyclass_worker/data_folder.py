@@ -8,7 +8,11 @@ from pathlib import Path, PurePath
 
 from xxhash import xxh3_128
 
+from manyclass_core.data.checks import without_values
+from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.read import read_rows
 from manyclass_core.data.readers.paths import expand, live, partition_keys
+from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError, TrainingError
 from manyclass_proto import manyclass_pb2 as pb
 
@@ -30,7 +34,13 @@ class DataFolder:
                 found.append(pb.File(name=name, digest=digest, pattern=pattern))
         return found
 
-    def path_of(self, digest: str) -> Path:
+    def read(self, digests: Sequence[str], options: ReadOptions, part: tuple[int, int]) -> Rows:
+        try:
+            return read_rows(list(map(self._path_of, digests)), options, part)
+        except InputError as error:  # The message goes to the server, and into the run.
+            raise InputError(without_values(str(error))) from None
+
+    def _path_of(self, digest: str) -> Path:
         path = self._paths[digest]
         if self._digest(path) != digest:
             raise TrainingError(f"{path.relative_to(self._root)} has changed since the run began")

@@ -53,12 +53,10 @@ class Holdings:
             return Rows.join([self.rows[key] for key in source.keys])[part::parts]
         options = ReadOptions(**json.loads(source.options or "{}"))
         if self.paths and source.paths:
-            paths = list(map(Path, source.paths))
-        elif self.folder and source.keys and not options.labels_file:
-            paths = list(map(self.folder.path_of, source.keys))
-        else:
-            raise InputError("a worker reads only data files under its --data folder")
-        return read_rows(paths, options, (part, parts))
+            return read_rows(source.paths, options, (part, parts))
+        if self.folder and source.keys and not options.labels_file:
+            return self.folder.read(list(source.keys), options, (part, parts))
+        raise InputError("a worker reads only data files under its --data folder")
 
 
 def uploaded_shard(index: int, frames: Frames) -> Shard:

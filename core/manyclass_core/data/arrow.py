@@ -39,9 +39,8 @@ def to_numbers(array: ArrowArray) -> Array:
         array = array.cast(pa.uint8())
     if not len(array):
         return np.empty(0, array.type.to_pandas_dtype())
-    whole = pa.Array.from_buffers(
-        array.type, len(array), [None, array.buffers()[1]], 0, array.offset
-    )
+    buffers = [None, array.buffers()[1]]
+    whole = pa.Array.from_buffers(array.type, len(array), buffers, 0, array.offset)
     numbers: Array = np.from_dlpack(whole)
     return np.where(to_numbers(array.is_null()), np.nan, numbers) if array.null_count else numbers
 
@@ -116,9 +115,8 @@ def _as_integers(strings: ArrowArray) -> ArrowArray:
 
 def is_utf8(text: bytes) -> bool:
     try:
-        from_strings(Strings(np.frombuffer(text, np.uint8), np.array([0, len(text)]))).validate(
-            full=True
-        )
+        whole = Strings(np.frombuffer(text, np.uint8), np.array([0, len(text)]))
+        from_strings(whole).validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True

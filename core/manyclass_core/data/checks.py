@@ -1,18 +1,22 @@
 """What every row must satisfy, whichever reader made it. Rows and columns count from 1."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 import numpy as np
 
 from manyclass_core.data.rows import Rows, Sparse
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, printable
 from manyclass_core.limits import MAX_WIDTH
 from manyclass_core.numerics.arrays import Array, blocks
 
 FLOAT32_MAX = np.float64(np.finfo(np.float32).max)
 MOST_COLUMNS = 2 * MAX_WIDTH
 _CACHED_VALUES = 1 << 17
+_STRING = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)"""
+_KNOWN = "column|named|separator|vectors:|numbers:|text:|types:"
+_QUOTE = re.compile(rf"((?:{_KNOWN}) )?{_STRING}(?:, {_STRING})*")
 
 
 @contextmanager
@@ -34,10 +38,9 @@ def listed(names: Sequence[str]) -> str:
     return f"{shown} and {len(names) - 6} more" if len(names) > 6 else shown or "none"
 
 
-def first_line(error: Exception) -> str:
-    """What a library said, cut down to fit one printable line."""
-    said = (getattr(error, "strerror", None) or str(error)).strip().partition("\n")[0][:200]
-    return "".join(character if character.isprintable() else " " for character in said)
+def without_values(message: str) -> str:
+    """For those who may not see the rows: all that is quoted goes, but columns that are known."""
+    return _QUOTE.sub(lambda found: found[0] if found[1] else "…", message)
 
 
 @contextmanager
@@ -48,7 +51,12 @@ def refusing(what: str, *errors: type[Exception]) -> Iterator[None]:
     except InputError:
         raise
     except errors as error:
-        raise InputError(f"{what}: {first_line(error)}") from error
+        said = (getattr(error, "strerror", None) or str(error)).strip().partition("\n")[0]
+        raise InputError(f"{what}: {printable(said[:200])}") from error
+
+
+def is_missing(value: object) -> bool:
+    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
 
 
 def as_float32(values: Array) -> Array:

@@ -1,22 +1,30 @@
 """Rows from Python objects: arrays, sparse matrices, data frames and sequences."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from manyclass_core.data.checks import as_float32, check_values, located, quoted, refusing
+from manyclass_core.data.checks import (
+    as_float32,
+    check_values,
+    is_missing,
+    located,
+    quoted,
+    refusing,
+)
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Features, Rows, Sparse
 from manyclass_core.data.tables.label_cells import LabelColumn, group_keys, renamed
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, RowError
 from manyclass_core.numerics.arrays import Array
 
 _COLLECTIONS = (list, tuple, Set, np.ndarray)
+_OURS = Sparse, Strings, Labels
 _AS_WRITTEN = ReadOptions(labels_as="written")
 _MAY_BE_A_VECTOR = re.compile(r"[\w.]*[\[({]|\s*[-+.\d]")
 
@@ -71,11 +79,7 @@ def annotated(rows: Rows, options: ReadOptions, *values: Any) -> Rows:
 
 def as_sequence(values: Any) -> Any:
     """A table or a matrix as it is, and any other sequence or column as an array or a list."""
-    if (
-        hasattr(values, "tocsr")
-        or isinstance(values, Sparse | Strings | Labels)
-        or is_table(values)
-    ):
+    if isinstance(values, _OURS) or hasattr(values, "tocsr") or is_table(values):
         return values
     if isinstance(values, str | bytes | Mapping | Set):
         wanted = "a list of strings" if isinstance(values, str) else "a sequence"
@@ -83,17 +87,10 @@ def as_sequence(values: Any) -> Any:
     if np.ma.isMaskedArray(values):
         return values.tolist()
     if not hasattr(values, "__array__"):
-        return (
-            list(values)
-            if isinstance(values, Iterable | Sequence) or hasattr(values, "__len__")
-            else values
-        )
-    array = np.asarray(values)
-    if (
-        array.ndim == 1
-        and array.dtype.kind in "fO"
-        and getattr(values, "dtype", None) is not array.dtype
-    ):
+        listable = hasattr(values, "__iter__") or hasattr(values, "__len__")
+        return list(values) if listable else values
+    converted = (array := np.asarray(values)).dtype is not getattr(values, "dtype", None)
+    if converted and array.ndim == 1 and array.dtype.kind in "fO":
         # A column of integers with gaps becomes floats in NumPy, which would round large ones.
         own = (getattr(values, name, None) for name in ("to_pylist", "to_list", "tolist"))
         return next(filter(None, own), lambda: array)()
@@ -103,8 +100,11 @@ def as_sequence(values: Any) -> Any:
 def is_table(X: Any) -> bool:
     if isinstance(X, list):
         return bool(X) and all(isinstance(row, Mapping) for row in X)
-    names = getattr(X, "column_names", getattr(X, "columns", ()))
-    return any(isinstance(name, str) for name in names)
+    return any(isinstance(name, str) for name in _column_names(X))
+
+
+def _column_names(X: Any) -> Any:
+    return getattr(X, "column_names", getattr(X, "columns", ()))
 
 
 def as_features(X: Any, options: ReadOptions) -> Features:
@@ -115,9 +115,8 @@ def as_features(X: Any, options: ReadOptions) -> Features:
         _check_matrix(X)
         return Sparse.of(X)
     if isinstance(X, np.ndarray) and X.dtype.kind in "OUT" and X.ndim:
-        X = (
-            X[:, 0] if X.shape[1:] == (1,) and all(isinstance(c, str) for c in X[:1, 0]) else X
-        ).tolist()
+        texts = X.shape[1:] == (1,) and all(isinstance(cell, str) for cell in X[:1, 0])
+        X = (X[:, 0] if texts else X).tolist()
     if isinstance(X, list) and any(isinstance(row, str) for row in X):
         return _as_texts(X, options)
     with refusing("not a matrix of numbers", ValueError, TypeError, OverflowError):
@@ -139,17 +138,14 @@ def as_labels(y: Any, options: ReadOptions = _AS_WRITTEN) -> Labels:
     if not isinstance(y, list | np.ndarray) or len(shape) not in (1, 2):
         raise InputError(f"expected one entry a row, not {type(y).__name__} of shape {shape}")
     if isinstance(y, np.ndarray) and y.dtype.kind in "biufUT":
-        return LabelColumn(options).read(
-            (Labels.of_floats if y.dtype.kind == "f" else Labels.one_each)(y)
-        )
+        read = Labels.of_floats if y.dtype.kind == "f" else Labels.one_each
+        return LabelColumn(options).read(read(y))
     # NumPy would turn a list of strings into one as wide as the longest, and mix up 7 and "7".
     names, lengths, types = list(y), np.ones(len(y), np.int64), set(map(type, y))
     if types not in ({str}, {int}):
         cells = [_names(entry, row) for row, entry in enumerate(y)]
-        names, lengths = (
-            [name for cell in cells for name in cell],
-            np.array([*map(len, cells)], np.int64),
-        )
+        names = [name for cell in cells for name in cell]
+        lengths = np.array([*map(len, cells)], np.int64)
     integers = all(isinstance(name, int) and abs(name) < 2**63 for name in names)
     flat = Labels.one_each(np.array(names, np.int64 if integers else object))
     return LabelColumn(options).read(flat.grouped(lengths), any(map(_is_collection, types)))
@@ -165,16 +161,15 @@ def _of_matrix(Y: Any) -> Labels:
     """A class for each column: by its name if it has one, as after `pd.get_dummies`."""
     from scipy.sparse import csr_array
 
-    sparse = hasattr(Y, "tocsr")  # Its values may say how relevant each label is.
+    names = list(_column_names(Y))
     with refusing("not a matrix of zeros and ones", ValueError, TypeError):
-        dense = None if sparse else np.asarray(Y)
-        if dense is not None and not (
-            np.isin(dense, (0, 1)).all() or np.isin(dense, (-1, 1)).all()
-        ):
-            raise InputError(f"expected one entry a row, or a 0/1 matrix, not {Y.shape[1]} columns")
-        matrix = csr_array(Y > 0 if dense is None else dense > 0)
+        if not hasattr(Y, "tocsr"):  # A sparse one's values may say how relevant each label is.
+            Y = np.asarray(Y)
+            if not (np.isin(Y, (0, 1)).all() or np.isin(Y, (-1, 1)).all()):
+                wanted = "one entry a row, or a 0/1 matrix"
+                raise InputError(f"expected {wanted}, not {Y.shape[1]} columns")
+        matrix = csr_array(Y > 0)
     labels = Labels.one_each(matrix.indices).grouped(np.diff(matrix.indptr))
-    names = list(getattr(Y, "column_names", getattr(Y, "columns", ())))
     return renamed(labels, lambda place: str(names[int(place)])) if names else labels
 
 
@@ -187,23 +182,16 @@ def _names(entry: Any, row: int) -> list[int | str]:
     entry = entry.tolist() if hasattr(entry, "tolist") else entry
     if isinstance(entry, str | bool):
         return [str(entry)]
-    if isinstance(entry, int) or (
-        isinstance(entry, float) and entry.is_integer() and abs(entry) < 2**53
-    ):
+    whole = isinstance(entry, float) and entry.is_integer() and abs(entry) < 2**53
+    if whole or isinstance(entry, int):
         return [int(entry)]
     if isinstance(entry, bytes):
         return [entry.decode(errors="backslashreplace")]
     if _is_collection(type(entry)):
         return [name for inner in entry for name in _names(inner, row)]
-    if _is_missing(entry):
+    if is_missing(entry):
         return []
-    raise InputError(
-        f"row {row + 1}: {quoted(str(entry))} is neither an exact integer nor a string"
-    )
-
-
-def _is_missing(value: Any) -> bool:
-    return not isinstance(value, str) and str(value) in ("None", "nan", "<NA>")
+    raise RowError(row, f"{quoted(str(entry))} is neither an exact integer nor a string")
 
 
 def _check_matrix(X: Any) -> None:
@@ -216,15 +204,12 @@ def _check_matrix(X: Any) -> None:
 def _as_texts(texts: Sequence[Any], options: ReadOptions) -> Features:
     """As a table's column named text would be read: a missing one is empty."""
     for row, text in enumerate(texts):
-        if not isinstance(text, str) and not _is_missing(text):
+        if not isinstance(text, str) and not is_missing(text):
             raise InputError(f"row {row + 1}: {quoted(str(text))} is not a string")
     texts = [text if isinstance(text, str) else "" for text in texts]
-    strings, first = Strings.of(texts), texts[:200]
-    # Most text is spared the import of Arrow.
-    if options.kind == "text" or 2 * sum(map(bool, map(_MAY_BE_A_VECTOR.match, first))) < len(
-        first
-    ):
-        return strings
+    likely = [bool(_MAY_BE_A_VECTOR.match(text)) for text in texts[:200]]
+    if options.kind == "text" or 2 * sum(likely) < len(likely):  # Spared the import of Arrow.
+        return Strings.of(texts)
     from manyclass_core.data.tables.frames import frame_rows
 
     records = [{"text": text} for text in texts]

@@ -77,11 +77,7 @@ class ReadOptions:
     @property
     def known_names(self) -> set[str]:
         """Column names by which a header can be told from data, in lower case."""
-        names = (
-            self.label or "label",
-            self.choice("label") or "label",
-            *(self.columns or ["text"]),
-        )
+        names = self.choice("label") or "label", self.label or "label", *(self.columns or ["text"])
         known = {name.strip().casefold() for name in names}
         return {name for name in known if not (name.isdecimal() and self.choice("no_header"))}
 

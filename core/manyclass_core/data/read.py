@@ -87,17 +87,11 @@ def read_labels(path: Path, options: ReadOptions) -> Rows:
         if format in ("csv", "libsvm", "fasttext"):
             from manyclass_core.data.readers.label_files import read_label_lines
 
-            if not (
-                named or options.label or (options.choice("no_header") and options.choice("label"))
-            ):
+            if not (named or options.label or all(map(options.choice, ("no_header", "label")))):
                 return next(read_label_lines(source))
-            source = replace(
-                source,
-                options=replace(options, format="csv", no_header=options.no_header and not named),
-            )
-        return Rows.join(
-            list(_file_blocks(source)) or [Rows(np.empty((0, 0)), Labels.one_each(np.empty(0)))]
-        )
+            options = replace(options, format="csv", no_header=options.no_header and not named)
+        parts = list(_file_blocks(replace(source, options=options)))
+        return Rows.join(parts or [Rows(np.empty((0, 0)), Labels.one_each(np.empty(0)))])
 
 
 def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool) -> Iterator[Rows]:
@@ -134,10 +128,8 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
 def _file_blocks(source: Source) -> Iterator[Rows]:
     """The file's rows in blocks that are never empty."""
     format = format_of(source)
-    reader = getattr(
-        import_module(f"manyclass_core.data.readers.{_READERS[format]}"), f"read_{format}"
-    )
-    for rows in reader(source):
+    module = import_module(f"manyclass_core.data.readers.{_READERS[format]}")
+    for rows in getattr(module, f"read_{format}")(source):
         if rows.labels is None and source.options.labelled:
             raise InputError("holds no labels; give them with --labels FILE")
         for flag in ("weight", "group", "id"):
@@ -153,7 +145,5 @@ def _shape(rows: Rows) -> str:
     """What all blocks must share in order to be joined, in words."""
     features = rows.features
     width = f" of {features.shape[1]} features" if isinstance(features, np.ndarray) else ""
-    extras = "".join(
-        f" with {name}" for name in ("weights", "groups") if getattr(rows, name) is not None
-    )
-    return f"{kind_of(features)} rows{width}{extras}"
+    extras = [f" with {name}" for name in ("weights", "groups") if getattr(rows, name) is not None]
+    return f"{kind_of(features)} rows{width}{''.join(extras)}"

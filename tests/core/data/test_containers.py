@@ -19,6 +19,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pyarrow.orc
+import pyarrow.parquet
 import pytest
 import safetensors.numpy
 from hypothesis import given, settings
@@ -198,6 +199,19 @@ def test_joined_streams_and_documents_lose_no_rows(read):
         assert features(read(content * 2, "")) == ["a", "a"]
 
 
+def test_joined_files_that_would_lose_rows_are_refused(read):
+    frame = pl.DataFrame({"text": ["a"], "label": [1]})
+    for content in (
+        saved(frame.write_parquet),
+        saved(frame.write_ipc),
+        saved(np.save, np.eye(2)),
+        saved(np.savez, X=np.eye(2)),
+        zipped(data="text\na\n"),
+    ):
+        with pytest.raises(InputError, match="several files joined end to end"):
+            read(content * 2, "", labelled=False)
+
+
 def test_a_json_array_streams(read, folder, tiny_blocks):
     read(json.dumps([{"text": f"é{n}", "label": n} for n in range(30)]), ".json")
     blocks = list(read_blocks(folder / "data.json"))
@@ -242,6 +256,8 @@ def test_any_other_binary_file_is_called_what_it_is(read, content, name, suffix)
 
 MANY = 4 << 20
 ROWS = b"text,label\n" + b"a,b\n" * (MANY // 4)
+REPEATED = pa.table({"text": ["a b " * 8192] * 128, "label": [1] * 128})
+VIEWS = pa.ListViewArray.from_arrays([0] * 256, [4096] * 256, np.ones(4096))
 BOMBS = {
     **{
         name: lambda pack=pack: pack(ROWS)
@@ -255,6 +271,11 @@ BOMBS = {
     "arrow": lambda: stream(pa.table({"a": np.zeros(MANY // 8)}), compression="zstd"),
     "parquet": lambda: saved(pd.DataFrame({"a": np.zeros(MANY // 8), "label": 1}).to_parquet),
     "parquet list": lambda: parquet(v=[np.zeros(MANY // 4, "f4")], label=[1]),
+    "parquet dictionary": lambda: saved(lambda file: pyarrow.parquet.write_table(REPEATED, file)),
+    "arrow dictionary": lambda: stream(
+        REPEATED.set_column(0, "text", REPEATED["text"].dictionary_encode()), compression="zstd"
+    ),
+    "arrow views": lambda: stream(pa.table({"v": VIEWS, "label": [1] * 256}), compression="zstd"),
     "xlsx": lambda: workbook(Sheet=[["a" * 30_000] * 200]),
 }
 
@@ -325,7 +346,7 @@ def test_other_folders_are_read_as_their_metadata_says_or_refused(tmp_path):
     write(tmp_path / "set/train", saved_to_disk | {"state.json": "{}", "dataset_info.json": "{}"})
     assert features(read_rows(tmp_path / "set/train")) == ["a"]
     write(tmp_path, {"set/dataset_dict.json": "{}", "ice/metadata/v1.metadata.json": "{}"})
-    write(tmp_path, {f"hub/{split}-00000-of-00001.parquet": rows for split in ("train", "test")})
+    write(tmp_path, {f"hub/{split}-00000-of-00001.parquet": rows for split in ("train", "dev")})
     write(tmp_path, {"ice/data/a.parquet": rows})
     for name, what in (
         ("set", "several splits"),

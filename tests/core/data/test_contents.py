@@ -1,5 +1,8 @@
 """Vectors however they are stored or spelled, and which column holds the features."""
 
+from array import array
+from base64 import b64encode
+
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -76,6 +79,7 @@ def test_a_spelling_that_lost_numbers_is_refused(read, cell, message):
         {"target_rel": [[1.0], [1.0]]},
         {"target_rel": [[1.0], [0.5, 0.25]]},
         {"flags": [[1, 1, 1], [1, 1, 1]]},
+        {"input_ids": [[101, 7592, 102], [101, 2088, 102]]},
         {"place": ["40.7, -74.0", "51.5, -0.1"]},
     ],
 )
@@ -86,6 +90,23 @@ def test_a_list_that_may_be_no_embedding_does_not_beat_the_text(read, beside):
         read(content, ".jsonl", label="target_ind")
     rows = read(content, ".jsonl", label="target_ind", ignore=list(beside))
     assert (features(rows), labels(rows)) == (["saw", "pear"], [["2"], ["5", "3"]])
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda vector: {"values": vector.tolist()},
+        lambda vector: array("f", vector),
+        pd.Series,
+        np.ndarray.tobytes,
+        lambda vector: b64encode(vector.tobytes()).decode(),
+    ],
+)
+def test_vectors_in_a_spelling_that_is_not_read_are_not_text_unasked(read, spell):
+    cells = [str(spell(vector)) for vector in np.random.default_rng(0).normal(size=(2, 40))]
+    with pytest.raises(InputError, match=r"cannot tell .*--text"):
+        read(table(v=cells, label="ab"), ".csv")
+    assert features(read(table(v=cells, label="ab"), ".csv", kind="text")) == cells
 
 
 def test_text_with_numbers_in_it_or_beside_it_is_text(read):

@@ -39,6 +39,11 @@ def test_a_file_as_people_save_it_gives_the_clean_files_rows(read, how, columns)
     assert (features(rows), labels(rows)) == ([[1.5, -2], [3, 400]], [["x, y"], ["é"]])
 
 
+def test_a_header_of_numbers_that_comes_again_is_no_row(read, tiny_blocks):
+    rows = read("0,1,label\n0.5,2,a\n0,1,b\n" * 3, ".csv")
+    assert labels(rows) == [["a"], ["b"]] * 3
+
+
 def test_labels_come_back_as_typed(read):
     typed = ["nan", "NA", "null", "007", "7", "9007199254740993"]
     rows = read("a,label\n" + "".join(f"1,{name}\n" for name in typed) + "1,\n", ".csv")

@@ -38,7 +38,7 @@ def test_indicator_vectors_give_classes_by_position_in_every_container(read, wit
     assert labels(read(parquet(text=TEXTS, label=hot.tolist()), ".parquet")) == PLACES
     assert labels(read(saved(np.savez, X=HOT, y=hot), ".npz")) == PLACES
     assert cells(read, hot.tolist()) == cells(read, list(hot)) == PLACES
-    assert with_labels(saved(np.save, hot)) == PLACES
+    assert with_labels(saved(np.save, hot)) == cells(read, list(map(list, hot))) == PLACES
     for y in (hot, hot.tolist(), list(hot), pd.Series(list(hot)), pa.array(hot.tolist())):
         assert labels(as_rows(TEXTS, y)) == PLACES
 
@@ -112,6 +112,8 @@ def test_printed_lists_keep_the_punctuation_in_their_labels(read):
         ["Paris, Texas", "Paris", "Rome, Italy"],
         ["tools|saws", "tools|axes", "tools"],
         ["[bug]", "[feature]"],
+        ["orange juice", "orange", "apple juice", "apple"],
+        ["men|hats", "men|shoes", "kids|hats", "kids|shoes", "women|hats", "women|shoes"],
         ["(Untitled)", "Heat (1995)"],
     ],
 )
@@ -123,6 +125,10 @@ def test_names_that_only_resemble_lists_stay_whole(read, names):
     ("written", "message"),
     [
         (["a|b", "a", "b"], r"several labels \(--label-separator '\|'\) or one \(--labels-as wr"),
+        (["a|b", "b|c", "c|a"], "--label-separator '\\|'"),
+        (["a;b;", "b;c;", "c;a;"], "--label-separator ';'"),
+        (["a b", "a c", "b c", "a b c", "c"], "--label-separator ' '"),
+        ([[{"uri": "a"}]], "no list of labels"),
         (["3 17", "5"], r"several labels \(--labels-as list\) or one"),
         (["[0, 10]", "(10, 20]"], r"several labels \(--labels-as list\) or one"),
         ([[0, 2, 0], [3, 0, 0]], "--labels-as list.*--labels-as indicator"),
@@ -167,6 +173,22 @@ def test_a_labels_file_of_two_columns_is_refused_until_one_is_chosen(with_labels
     with pytest.raises(InputError, match=f"two columns, such as .* --no-header --label {place}"):
         with_labels(lines)
     assert with_labels(lines, no_header=True, label=str(place)) == [["0"], ["1"], ["0"]]
+
+
+def test_lines_that_a_csv_writer_quoted_lose_their_quotes(read, with_labels):
+    def lines(*cells):
+        return pd.Series(cells).to_csv(header=False, index=False)
+
+    assert with_labels(lines("a", "b, c", '5" nail')) == [["a"], ["b, c"], ['5" nail']]
+    assert with_labels(lines(["a", "b"], ["a"], [])) == [["a", "b"], ["a"], []]
+    rows = read(lines('__label__a so, "no"', "__label__b yes"), ".txt")
+    assert (features(rows), labels(rows)) == (['so, "no"', "yes"], [["a"], ["b"]])
+    with pytest.raises(InputError, match="a comma seems to join each label to its text"):
+        read("__label__a,one saw\n__label__b,two pears\n__label__a,an axe\n", ".txt")
+
+
+def test_a_later_batch_holds_lists_if_the_first_did(read, tiny_blocks):
+    assert cells(read, ["{a,b}", *["{a}"] * 9])[-1] == ["a"]
 
 
 def test_a_labels_file_keeps_names_of_several_words(with_labels):
@@ -220,6 +242,8 @@ def test_a_tables_own_class_names_are_used(read):
     assert named(hugging_face(label=kinds), [0, 1, 0], labels_as="written")[1] == ["1"]
     for several in ({"feature": kinds, "_type": "List"}, [kinds]):
         assert named(hugging_face(label=several), [[0, 1], [1, 0], []])[1] == ["fruit", "tool"]
+    hot = hugging_face(label=[class_label(*"wxyz")])
+    assert named(hot, HOT.tolist()) == [["x"], ["w", "z"], ["y"]]
     field = {"name": "label", "metadata": {"ml_attr": {"vals": ["tool", "fruit"]}}}
     spark = {"org.apache.spark.sql.parquet.row.metadata": {"fields": [field]}}
     assert named(spark, [1.0, 0.0, 1.0]) == [["fruit"], ["tool"], ["fruit"]]

@@ -1,6 +1,7 @@
 """NumPy's .npy and .npz, SciPy's sparse .npz, and safetensors files. Nothing is unpickled."""
 
 import math
+import os
 import struct
 import zipfile
 from collections.abc import Callable, Iterator
@@ -15,7 +16,7 @@ from numpy.lib import format as npy
 from manyclass_core.data.checks import located, refusing
 from manyclass_core.data.objects import annotated, as_features
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.data.readers.source import Source
+from manyclass_core.data.readers.source import JOINED, Source
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.names import Names
 from manyclass_core.errors import InputError
@@ -31,6 +32,9 @@ _DAMAGE = ValueError, TypeError, KeyError, SyntaxError, TokenError, RuntimeError
 def read_npy(source: Source) -> Iterator[Rows]:
     with refusing("not a readable .npy file", *_DAMAGE), source.path.open("rb") as file:
         array = _array(file, source.path.stat().st_size, source, 0)
+        file.seek(array.nbytes, os.SEEK_CUR)
+        if file.read(npy.MAGIC_LEN).startswith(npy.MAGIC_PREFIX):  # As `np.save` in a loop leaves.
+            raise InputError(JOINED)
     options = source.options
     if array.ndim == 1 and array.dtype.kind in "biuf" and not options.labels_file:
         array = array[None]  # One vector, to predict.
@@ -119,9 +123,8 @@ def _stored_at(member: zipfile.ZipInfo, source: Source) -> int | None:
 def _array(stream: IO[bytes], size: int, source: Source, offset: int | None) -> Array:
     """The array in `size` bytes of .npy: mapped if they lie at `offset` in the file."""
     old = npy.read_magic(stream) == (1, 0)
-    shape, fortran, dtype = (npy.read_array_header_1_0 if old else npy.read_array_header_2_0)(
-        stream
-    )
+    read_header = npy.read_array_header_1_0 if old else npy.read_array_header_2_0
+    shape, fortran, dtype = read_header(stream)
     if dtype.hasobject:
         raise InputError("holds pickled objects, which are never loaded; save it with .astype(str)")
     length = math.prod(shape) * dtype.itemsize

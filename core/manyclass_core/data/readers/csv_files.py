@@ -25,6 +25,7 @@ from manyclass_core.errors import InputError
 
 _QUOTED = rb'"(?:[^"]++|"")*+"'
 _TOTAL = re.compile(r"(?i)\s*(grand )?(totals?|sum)\W*")
+_SAMPLE_BYTES = 1 << 18
 _BLANKS = " \t\xa0\ufeff"
 
 Block = tuple[int, bytes, bool]  # Its first line, whole records, and whether quotes enclose cells.
@@ -41,18 +42,15 @@ def read_csv(source: Source) -> Iterator[Rows]:
     else:
         header = find_header(source.head, source.options)
     blocks = _whole_records(_below(header, chain([first], lines)), header)
-    if (sample := next(filter(len, (_table(block, header) for block in blocks)), None)) is None:
+    for block in blocks:
+        if len(last := _table(block, header)):
+            break
+    else:
         return
-    layout = Layout(sample, source.options, source.keys, header.delimiter)
-    last, sums, totals = sample, np.zeros(1), False
-
-    def tables() -> Iterator[pa.Table]:
-        nonlocal last
-        yield sample
-        for last in filter(len, in_parallel(lambda b: _table(b, header, layout.plain), blocks)):
-            yield last
-
-    for rows in layout.read(tables(), source.batch_bytes):
+    layout = Layout(last, source.options, source.keys, header.delimiter)
+    parsed = in_parallel(lambda block: _table(block, header, layout.plain), chain([block], blocks))
+    tables, sums, totals = (last := table for table in parsed if len(table)), np.zeros(1), False
+    for rows in layout.read(tables, source.batch_bytes):
         yield rows
         if isinstance(features := rows.features, np.ndarray):
             sums = sums + features.sum(axis=0)
@@ -68,7 +66,7 @@ def _below(header: Header, blocks: Iterable[tuple[int, bytes]]) -> Iterator[tupl
             yield line, block
         elif skipped := re.match(rb"(?:.*\n){%d}" % above, block):
             start = skipped.end()
-            cut = block.find(b"\n", start + (1 << 18)) + 1 or len(block)
+            cut = block.find(b"\n", start + _SAMPLE_BYTES) + 1 or len(block)
             yield line + above, block[start:cut]
             yield line + block.count(b"\n", 0, cut), block[cut:]
 
@@ -94,9 +92,8 @@ def _whole_records(blocks: Iterable[tuple[int, bytes]], header: Header) -> Itera
             yield first, block, False
             continue
         block = padding.sub(rb"\1", block) if header.spaced else block
-        if _neatly_quoted(block, header) or (end := next(sound.finditer(block)).end()) == len(
-            block
-        ):
+        end = len(block) if _neatly_quoted(block, header) else next(sound.finditer(block)).end()
+        if end == len(block):
             yield first, block, True
         elif b'\\"' in block and sound.fullmatch(doubled := escaping.sub(_doubled, block)):
             yield first, doubled, True
@@ -127,7 +124,7 @@ def _neatly_quoted(block: bytes, header: Header) -> bool:
 def _table(block: Block, header: Header, numeric: Container[str] = ()) -> pa.Table:
     if numeric:
         with suppress(InputError):  # The layout reads numbers that Arrow cannot, or says why not.
-            return _parse(*block, header, numeric)
+            return _data_rows(_parse(*block, header, numeric))
     return _data_rows(_parse(*block, header, ()))
 
 
@@ -147,9 +144,8 @@ def _parse(
     }
     # Arrow refuses an empty file, and leaves an empty line out.
     block = block or b"\n"
-    reading = arrow_csv.ReadOptions(
-        use_threads=False, block_size=len(block), column_names=list(types)
-    )
+    reading = arrow_csv.ReadOptions(use_threads=False, block_size=len(block))
+    reading.column_names = list(types)
     parsing = arrow_csv.ParseOptions(
         delimiter=header.delimiter, quote_char=quoting and '"', invalid_row_handler=on_ragged
     )
@@ -177,17 +173,16 @@ def _data_rows(table: pa.Table) -> pa.Table:
     names = [name.lower() for name in table.column_names]
     no_data = arrow.from_strings(Strings.of(["", *names]))
     suspects, cells = np.arange(len(table)), table
-    for place in reversed(range(len(names))):
-        column = pc.utf8_lower(pc.utf8_trim(cells.column(place), _BLANKS))
+    # Strings first, since they need no cast and nearly always end the search.
+    for place in np.argsort([arrow.is_string(type) for type in table.schema.types])[::-1].tolist():
+        column = pc.utf8_lower(pc.utf8_trim(cells.column(place).cast(pa.large_string()), _BLANKS))
         if not (among := arrow.plain(pc.is_in(column, no_data))).true_count:
             return table
         suspects, cells = suspects[arrow.to_numbers(among) > 0], cells.filter(among)
     kept = np.ones(len(table), np.bool_)
     for at, *row in zip(suspects, *(c.to_pylist() for c in cells.itercolumns()), strict=True):
-        row = [cell.strip(_BLANKS).lower() for cell in row]
+        row = [c.strip(_BLANKS).lower() if isinstance(c, str) else f"{c:g}" for c in row]
         if row != names and sorted(row) == sorted(names):
-            raise InputError(
-                "a second header has the columns in another order; give the files apart"
-            )
+            raise InputError("a second header has the columns in another order; join them by name")
         kept[at] = any(row) and row != names
     return table.filter(arrow.from_numbers(kept))

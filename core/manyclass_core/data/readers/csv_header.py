@@ -78,14 +78,8 @@ def _offers(
             below = [len(other) == len(row) for other in rows[at:] if any(other)]
             fit = sum(below) / max(len(below), 1)
             fits = len(row) > 1 and fit >= 0.5
-            score = (
-                named > 0 and (fits or at <= full),
-                fits,
-                named,
-                fit,
-                _DELIMITERS.index(delimiter),
-                -at,
-            )
+            sure = named > 0 and (fits or at <= full)
+            score = sure, fits, named, fit, _DELIMITERS.index(delimiter), -at
             yield score, delimiter, row, ends[at], ends[at + 1]
 
 

@@ -13,20 +13,23 @@ from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.readers.scanner import scan
-from manyclass_core.data.readers.source import Source, count
+from manyclass_core.data.readers.source import Source, count, unquoted
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.label_cells import replaced, tidied, without_repeats
-from manyclass_core.data.tables.spelling import check_unjoined, two_readings
+from manyclass_core.data.tables.spelling import AS_WRITTEN, check_unjoined, two_readings
+from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 
 _PREFIX = np.frombuffer(b"__label__", np.uint8)
 _WIDE_SPACES = "\N{NO-BREAK SPACE}".encode(), "\N{IDEOGRAPHIC SPACE}".encode()
-_JOINED = re.compile(r"\w([,;|])($|__label__)")
+_JOINED = re.compile(r"""[\w'"]([,;|])($|__label__)""")
 _NEWLINE, _SPACE = b"\n "
 
 
 def read_fasttext(source: Source) -> Iterator[Rows]:
     for _, block in source.line_blocks(source.batch_bytes):
+        if b'"' in block and b'"__label__' in block:
+            block = unquoted(block, b"__label__")
         for space in _WIDE_SPACES:
             if space[0] in block:  # Far quicker to rule out than the whole character.
                 block = block.replace(space, b" ")
@@ -38,9 +41,8 @@ def read_fasttext(source: Source) -> Iterator[Rows]:
         rows = Rows(Strings(text[: text_starts[-1]].copy(), text_starts))
         if source.options.labelled:
             words = Strings(names, name_starts)[: label_starts[-1]]
-            labels = _labels(
-                to_labels(from_strings(words)).grouped(np.diff(label_starts)), source.options
-            )
+            cells = to_labels(from_strings(words)).grouped(np.diff(label_starts))
+            labels = _labels(cells, source.options)
             filled = np.diff(text_starts + labels.codes.starts) > 0
             rows = Rows(rows.features, labels)
             rows = rows if filled.all() else rows[np.flatnonzero(filled)]
@@ -56,6 +58,9 @@ def _labels(words: Labels, options: ReadOptions) -> Labels:
         for found in filter(None, map(_JOINED.search, names)):
             raise two_readings(f"__label__{found.string}", f"--label-separator '{found[1]}'")
         check_unjoined(names)
+        if names[2:] and all(re.search(",[^_]", name) for name in names[:100]):
+            remedy = f"put a space after each label, or use {AS_WRITTEN}"
+            raise InputError(f"a comma seems to join each label to its text; {remedy}")
     return without_repeats(tidied(words, untyped=True))
 
 

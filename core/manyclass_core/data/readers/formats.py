@@ -84,13 +84,8 @@ def _binary_format(source: Source) -> Format | None:
         for member, format in _MEMBERS.items():
             if any(re.fullmatch(member, name) for name in names):
                 return format
-        marks, what = (
-            [name.encode() for name in names],
-            "a zip of several files, to be unpacked first",
-        )
-    elif not source.options.choice("encoding") and not source.start.startswith(
-        (b"\xff\xfe", b"\xfe\xff")
-    ):
+        marks, what = list(map(str.encode, names)), "a zip of several files, to be unpacked first"
+    elif not (source.options.choice("encoding") or source.start[:2] in (b"\xff\xfe", b"\xfe\xff")):
         controls = len(set(re.findall(rb"[\x00-\x08\x0e-\x1a]", source.start)))
         what = "a binary file of no known format" if controls > 3 else None
     for signature, name in _FOREIGN.items():
@@ -105,16 +100,13 @@ def _text_format(source: Source) -> Format:
     options, head, lines = source.options, source.head, top_lines(source)
     if re.match(r'\s*(\[\s*)?\{\s*"', head):
         return "jsonl"
-    if re.search(r"(?<!\S)__label__", head) and not options.no_header:
+    if re.search(r'(?m)(^"|(?<!\S))__label__', head) and not options.no_header:
         words = [re.sub(r"__label__\S*", "", line) for line in lines]
         if not options.kind and all(_VECTOR.fullmatch(w) and w.count(".") > 1 for w in words):
-            raise InputError(
-                "its words are all numbers: save vectors as a table, or use --format fasttext"
-            )
+            remedy = "save vectors as a table, or use --format fasttext"
+            raise InputError(f"its words are all numbers: {remedy}")
         return "fasttext"
-    if options.no_header or (
-        first_cells(source) & options.known_names and len(first_cells(source)) > 1
-    ):
+    if options.no_header or (len(cells := first_cells(source)) > 1 and cells & options.known_names):
         return "csv"
     if options.kind == "text":
         columns = options.labelled or all("\t" in line for line in lines)

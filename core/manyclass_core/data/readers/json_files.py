@@ -92,9 +92,8 @@ def _record(text: bytes, line: int) -> dict[str, Any]:
         record = json.loads(text)
     except ValueError as error:
         cause = re.sub(r": line \d+ column (\d+).*", r" at character \1", str(error))
-        raise InputError(
-            f"line {line}: unusable JSON ({cause} of {quoted(text.decode())})"
-        ) from error
+        cause = f"{cause} of {quoted(text.decode())}"
+        raise InputError(f"line {line}: unusable JSON ({cause})") from error
     if not isinstance(record, dict):
         raise InputError(f"line {line}: expected a JSON object, not {quoted(text.decode())}")
     return record
@@ -123,20 +122,18 @@ def _as_lines(source: Source) -> Iterator[tuple[int, bytes]]:
             if lines:
                 yield row, "\n".join(lines).encode(errors="replace")
             row, lines = row + len(lines), []
-            if len(text) - at < LONGEST_LINE and (more := next(texts, "")):
+            if len(text) - at >= LONGEST_LINE:
+                raise InputError(f"row {row}: longer than {LONGEST_LINE:,} bytes") from error
+            if more := next(texts, ""):
                 text, at = text[at:] + more, 0
                 continue
-            if gap.end() == len(text) and not inside and len(text) - at < LONGEST_LINE:
+            if gap.end() == len(text) and not inside:
                 return
             cause = f"{getattr(error, 'msg', error)} in {quoted(text[gap.end() :][:50])}"
-            cause = (
-                f"longer than {LONGEST_LINE:,} bytes" if len(text) - at >= LONGEST_LINE else cause
-            )
             raise InputError(f"row {row}: unusable JSON ({cause})") from error
         if not isinstance(value, dict):
-            raise InputError(
-                f"row {row + len(lines)}: expected a JSON object, not {quoted(str(value))}"
-            )
+            row += len(lines)
+            raise InputError(f"row {row}: expected a JSON object, not {quoted(str(value))}")
         if not inside and (records := _records(value, source.options.known_names)):
             lines.extend(map(json.dumps, records))
         else:
@@ -147,9 +144,7 @@ def _as_lines(source: Source) -> Iterator[tuple[int, bytes]]:
 def _records(document: dict[str, Any], known: set[str]) -> list[Any]:
     """The rows of an object that is a whole table: by pandas' orients, or under one key."""
     match document:
-        case {"columns": [*names], "data": [[*_], *_] as rows} if all(
-            isinstance(r, list) for r in rows
-        ):
+        case {"columns": [*names], "data": [*rows]} if {*map(type, rows)} == {list}:
             return [dict(zip(map(str, names), row, strict=False)) for row in rows]
     values = list(document.values())
     if values and all(isinstance(v, dict) and v and v.keys() == values[0].keys() for v in values):
@@ -157,11 +152,7 @@ def _records(document: dict[str, Any], known: set[str]) -> list[Any]:
             return [{name: document[name][key] for name in document} for key in values[0]]
         if _names_rows(document, values[0], known):
             return values
-    lists = [
-        value
-        for value in values
-        if isinstance(value, list) and value and isinstance(value[0], dict)
-    ]
+    lists = [v for v in values if isinstance(v, list) and v and isinstance(v[0], dict)]
     return lists[0] if len(lists) == 1 and not known & set(map(str.casefold, document)) else []
 
 

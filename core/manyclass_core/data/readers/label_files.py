@@ -7,20 +7,20 @@ import numpy as np
 
 from manyclass_core.data import arrow
 from manyclass_core.data.checks import quoted
-from manyclass_core.data.readers.source import Source
+from manyclass_core.data.readers.source import Source, unquoted
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.label_cells import LabelColumn
 from manyclass_core.data.tables.spelling import AS_WRITTEN
 from manyclass_core.errors import InputError
 
-_KEY = re.compile(
-    r"[^\s\[({<]*[\d/.][^\s]*|"
-)  # A number, an id or a path; pandas' index has no name.
+# A number, an id or a path; pandas' index has no name.
+_KEY = re.compile(r"[^\s\[({<]*[\d/.][^\s]*|")
 
 
 def read_label_lines(source: Source) -> Iterator[Rows]:
     options = source.options
     text = b"".join(block for _, block in source.line_blocks()).rstrip()
+    text = text if options.choice("labels_as") == "written" else unquoted(text)
     lines = arrow.lines(text + b"\n" * bool(text))
     if not options.choice("labels_as"):
         _check_one_column(lines[:1000].to_pylist(), options.choice("label_separator") or "")

@@ -4,7 +4,7 @@ import glob
 import json
 import os
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
@@ -18,6 +18,8 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 STANDARD_INPUT = Path("-")
 
 _SPLIT = re.compile(r"(\w+)-\d{5}-of-\d{5}.*")
+_HELD_OUT = {"test", "validation", "valid", "dev"}
+_DAMAGE = OSError, ValueError, LookupError, TypeError, RecursionError
 _UNREAD = {".hoodie": "a Hudi table", "metadata/*.metadata.json": "an Iceberg table"}
 
 
@@ -42,16 +44,11 @@ def expand(paths: Paths) -> list[Path]:
 def live(files: Iterable[Path]) -> list[Path]:
     """Less those that their Delta table has removed, even if a glob or a shell has named them."""
     listed = cache(_delta_files)
-    return [
-        file
-        for file in files
-        if file.suffix != ".parquet"
-        or all(_is_in(file, up, listed) for up in file.resolve().parents)
-    ]
 
+    def is_live(file: Path) -> bool:
+        return all(file in table for table in map(listed, file.parents) if table is not None)
 
-def _is_in(file: Path, folder: Path, listed: Callable[[Path], set[Path] | None]) -> bool:
-    return (files := listed(folder)) is None or file.resolve() in files
+    return [file for file in files if file.suffix != ".parquet" or is_live(file.resolve())]
 
 
 def partition_keys(path: Path) -> dict[str, str]:
@@ -80,7 +77,7 @@ def _files_in(path: Path) -> list[Path]:
         if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
     )
     splits = {match[1] for file in files if (match := _SPLIT.fullmatch(file.name))}
-    if {"train", "test"} <= splits or (path / "dataset_dict.json").exists():
+    if ("train" in splits and splits & _HELD_OUT) or (path / "dataset_dict.json").exists():
         raise InputError(f"{path}: holds several splits of a data set; name the files of one")
     return files
 
@@ -102,27 +99,17 @@ def _delta_files(folder: Path) -> set[Path] | None:
     )
     if not commits or int(commits[-1].stem) != len(commits) - 1:
         raise unread
-    with refusing(
-        f"{folder}: a damaged Delta log",
-        OSError,
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ):
-        for commit in commits:
-            for action in map(json.loads, filter(bytes.strip, commit.read_bytes().splitlines())):
-                mapping = (
-                    action.get("metaData", {})
-                    .get("configuration", {})
-                    .get("delta.columnMapping.mode")
-                )
-                if action.get("add", {}).get("deletionVector") or mapping not in (None, "none"):
+    with refusing(f"{folder}: a damaged Delta log", *_DAMAGE):
+        for line in (line for commit in commits for line in commit.read_bytes().splitlines()):
+            match json.loads(line.strip() or b"{}"):
+                case {"metaData": {"configuration": {"delta.columnMapping.mode": "name" | "id"}}}:
                     raise unread
-                for change, apply in (("add", files.add), ("remove", files.discard)):
-                    if change in action:
-                        apply(folder / unquote(action[change]["path"]))
+                case {"add": {"deletionVector": dict()}}:
+                    raise unread
+                case {"add": added}:
+                    files.add(folder / unquote(added["path"]))
+                case {"remove": removed}:
+                    files.discard(folder / unquote(removed["path"]))
     if not all(file.is_relative_to(folder) and file.exists() for file in files):
         raise InputError(f"{folder}: files that its Delta log lists are missing")
     return files

@@ -30,16 +30,11 @@ BLOCK_BYTES = 1 << 21
 LONGEST_LINE = 1 << 26
 # Any file may expand to this many bytes, and beyond them to so many times its own size.
 FREE_BYTES, MOST_EXPANSION = 1 << 27, 200
+_SUSPECT_EXPANSION = 10
 
-DAMAGE = (
-    OSError,
-    EOFError,
-    UnicodeError,
-    zlib.error,
-    lzma.LZMAError,
-    zstd.ZstdError,
-    zipfile.BadZipFile,
-)
+JOINED = "holds several files joined end to end; give them apart"
+_BAD_STREAM = zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile
+DAMAGE = OSError, EOFError, UnicodeError, *_BAD_STREAM
 # These need a file to seek in or to map, or are compressed once more.
 _NO_STREAM = rb"(?s)PK\x03\x04|\x93NUMPY|PAR1\x15|ARROW1|\xff{4}|.{4}\x00{4}\{|\x1f\x8b"
 
@@ -54,6 +49,8 @@ def _lone_member(file: IO[bytes]) -> IO[bytes] | None:
     """As pandas and Kaggle zip a table. Other archives are formats of their own."""
     with refusing("a zip archive (.zip, .npz or .xlsx) that is cut short", zipfile.BadZipFile):
         archive = zipfile.ZipFile(file)
+    if min((member.header_offset for member in archive.infolist()), default=0):
+        raise InputError(JOINED)
     names = [name for name in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", name)]
     with refusing("cannot be unzipped", RuntimeError):
         return archive.open(names[0]) if len(names) == 1 and not names[0].endswith(".npy") else None
@@ -100,6 +97,12 @@ def count(block: bytes, byte: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte)))
 
 
+def unquoted(lines: bytes, start: bytes = b"") -> bytes:
+    """A CSV writer puts a line in quotes if it has a comma, though it be the only cell."""
+    cell = re.compile(rb'(?m)^"(%b(?:[^"\n]++|"")*+)"$' % start)
+    return cell.sub(lambda line: line[1].replace(b'""', b'"'), lines) if b'"' in lines else lines
+
+
 @dataclass(frozen=True)
 class Source:
     path: Path
@@ -137,11 +140,14 @@ class Source:
             limit = f"{FREE_BYTES >> 20} MB and {MOST_EXPANSION} times its size"
             raise InputError(f"expands to more than {limit}; if it is sound, save it uncompressed")
 
-    def chunks(self, size: int | None = None) -> Iterator[bytes]:
+    def chunks(self, size: int | None = None, measured: bool = False) -> Iterator[bytes]:
         with self._open() as (file, stream):
             total = 0
             while chunk := stream.read(size or BLOCK_BYTES):
                 self.check_expansion(total := total + len(chunk), file.tell())
+                if not measured and total > _SUSPECT_EXPANSION * file.tell():
+                    # Expanding is far quicker than parsing, and keeps nothing.
+                    measured = all(self.chunks(measured=True))
                 yield chunk
 
     def texts(self) -> Iterator[str]:
@@ -174,9 +180,8 @@ class Source:
             line += block.count(b"\n", 0, bad)
             cause = "a stray byte" if block[bad] else "a NUL byte"
             encoding = (self._encoding or "utf-8").upper()
-            raise InputError(
-                f"line {line}: {cause}; if this is not {encoding} text, use --encoding"
-            )
+            remedy = f"if this is not {encoding} text, use --encoding"
+            raise InputError(f"line {line}: {cause}; {remedy}")
         return block
 
     @cached_property

@@ -25,17 +25,12 @@ def read_xlsx(source: Source) -> Iterator[Rows]:
             source.path.open("rb") as file,
             copy.open("w+", encoding="utf-8", errors="replace", newline="") as text,
         ):
-            source.check_expansion(
-                sum(member.file_size for member in zipfile.ZipFile(file).infolist())
-            )
+            source.check_expansion(sum(part.file_size for part in zipfile.ZipFile(file).infolist()))
             with closing(load_workbook(file, read_only=True, data_only=True)) as book:
                 for sheet in book.worksheets:
                     sheet.reset_dimensions()  # Some writers state them wrongly.
-                names = [
-                    s.title
-                    for s in book.worksheets
-                    if s.sheet_state == "visible" and any(map(any, s.values))
-                ]
+                shown = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+                names = [sheet.title for sheet in shown if any(map(any, sheet.values))]
                 if source.options.sheet:
                     names = [Names(book.sheetnames, "sheet").require(source.options.sheet)]
                 if len(names) > 1:

@@ -1,12 +1,20 @@
 """What a column holds, and the vectors in it: lists, their spelling as text, or sparse structs."""
 
+from statistics import mode
 from typing import Any, Literal
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyclass_core.data.arrow import ArrowArray, is_list, is_string, list_lengths, plain
+from manyclass_core.data.arrow import (
+    ArrowArray,
+    is_list,
+    is_string,
+    list_lengths,
+    plain,
+    to_numbers,
+)
 from manyclass_core.data.tables.numbers import (
     SAMPLE,
     SPACERS,
@@ -22,13 +30,16 @@ Content = Literal["nothing", "numbers", "vectors", "text", "other"]
 
 _GROUPED = rf"[-+−]?\d{{1,3}}([.,{SPACERS}]\d{{3}})*([.,]\d+)?|[-+−]?\d*[.,]\d+(e[-+]?\d+)?"
 # Generous, so that a number written oddly is refused as a number and not learnt as text.
-_ODD_NUMBER = rf"[-+−(]?[.,]?\d([\d.,]|[{SPACERS}]\d{{3}})*(e[-+]?\d+)?[-%)]?|nan|-?inf|true|false"
+_ODD_NUMBER = (
+    rf"[-+−($€£]?[.,]?\d([\d.,]|[{SPACERS}]\d{{3}})*(e[-+]?\d+)?[-%)]?|nan|-?inf|true|false"
+)
 # What NumPy, PyTorch, Spark and R print around the numbers.
 _WRAPPING = (
     r"""(dtype|device|grad_fn|requires_grad)=[^,)]*|shape=\([^)]*\)|[A-Za-z_][\w.]*\(|[()'"]"""
 )
 _ITEM, _GAP = rf"({NUMBER}|nan|-?inf|true|false|none|null|\.\.\.)", r"[\s,;|:\[\]{}/]"
 _ITEMS = rf"{_GAP}*{_ITEM}({_GAP}+{_ITEM})*{_GAP}*|\[\]"
+_PACKED = r"""b['"].*\\x.*|[a-z+/]*\d[a-z\d+/]{255,}=*"""  # Printed bytes, and Base64.
 _BRACKETED = r"(?s)[\w.]*[\[({].*[\])}](/\d+)?"
 
 
@@ -37,9 +48,8 @@ def content_of(column: ArrowArray) -> Content:
     if column.null_count == len(column):
         return "nothing"
     if is_list(column.type):
-        return (
-            "vectors" if content_of(plain(column.flatten())) in ("numbers", "vectors") else "other"
-        )
+        inner = content_of(plain(column.flatten()))
+        return "vectors" if inner in ("numbers", "vectors") else "other"
     if pa.types.is_struct(column.type):
         names = set(column.type.names)
         return "vectors" if "values" in names and names & {"type", "indices"} else "other"
@@ -53,7 +63,12 @@ def content_of(column: ArrowArray) -> Content:
         # Whole numbers in rows of any length are the words of a text that was anonymised.
         lengths = np.bincount(list_lengths(split_vectors(cells)))
         return "text" if 2 * lengths.max() < len(cells) and _most(cells, r"[\d\s]+") else "vectors"
-    return "numbers" if _most(cells, _ODD_NUMBER) else "text"
+    if _most(cells, _ODD_NUMBER):
+        return "numbers"
+    # Vectors in a spelling that is not read: mostly fractions, or packed.
+    words = pc.replace_substring_regex(cells, r"-?\d+\.\d{3,}[\s,]*", "")
+    fractions = 2 * to_numbers(pc.binary_length(words)) < to_numbers(pc.binary_length(cells))
+    return "other" if fractions.mean() > 0.5 or _most(cells, _PACKED) else "text"
 
 
 def holds_codes(column: ArrowArray) -> bool:
@@ -62,7 +77,7 @@ def holds_codes(column: ArrowArray) -> bool:
 
 
 def is_doubtful(vectors: ArrowArray, labels: ArrowArray | None) -> bool:
-    """Whether they may be something else, such as coordinates or a score for each label."""
+    """Whether they may be something else, such as token ids or a score for each label."""
     if is_string(vectors.type):
         if not _most(cells := _filled(vectors), _BRACKETED):
             return True
@@ -72,7 +87,11 @@ def is_doubtful(vectors: ArrowArray, labels: ArrowArray | None) -> bool:
     lengths, values = list_lengths(vectors), plain(vectors[:SAMPLE].flatten())
     if labels is not None and is_list(labels.type) and (list_lengths(labels) == lengths).all():
         return True
-    return not is_list(values.type) and bool(np.median(lengths) < 2 or len(values.unique()) < 2)
+    if is_list(values.type):
+        return False
+    numbers = Numbers().of(values) if is_number(values.type) else np.empty(0)
+    ids = numbers.max(initial=0) > 255 and (numbers == np.rint(numbers)).all()
+    return bool(ids or np.median(lengths) < 2 or len(values.unique()) < 2)
 
 
 def split_vectors(cells: ArrowArray) -> ArrowArray:
@@ -123,9 +142,8 @@ def sparse_of(column: ArrowArray, width: int | None = None) -> Any:
         given = list_lengths(fields["indices"])
         for row in np.flatnonzero((given > 0) & (given != lengths))[:1]:
             raise CellError(row, f"{given[row]} indices for {lengths[row]} values")
-        indices[np.repeat(given > 0, lengths)] = np.nan_to_num(
-            number(fields["indices"].flatten()), nan=-1
-        )
+        written = number(fields["indices"].flatten())
+        indices[np.repeat(given > 0, lengths)] = np.nan_to_num(written, nan=-1)
     if "size" in fields:
         sizes = np.fmax(number(fields["size"]), lengths).astype(np.int64)
     width = 2**62 if width is None else _width(sizes, width or None)
@@ -136,10 +154,7 @@ def sparse_of(column: ArrowArray, width: int | None = None) -> Any:
 
 def _width(lengths: Array, width: int | None) -> int:
     if width is None:
-        usual, counts = np.unique(lengths, return_counts=True)
-        width = int(
-            lengths[0] if 2 * np.mean(lengths == lengths[0]) >= 1 else usual[counts.argmax()]
-        )
+        width = mode(lengths[:SAMPLE].tolist())
     for row in np.flatnonzero((lengths != width) | (lengths == 0))[:1]:
         others = f" where other rows have {width}" if width else ""
         raise CellError(row, f"a vector of {lengths[row]} numbers{others}")

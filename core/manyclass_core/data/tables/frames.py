@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 
 from manyclass_core.data import arrow
-from manyclass_core.data.checks import check_columns, refusing
+from manyclass_core.data.checks import check_columns, is_missing, refusing
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
@@ -27,10 +27,10 @@ def frame_rows(frame: Any, options: ReadOptions) -> Rows:
         elif hasattr(frame, "iloc"):
             columns = [_column_of(column) for _, column in frame.items()]
             table = pa.Table.from_arrays(columns, list(map(str, frame.columns)))
+        elif hasattr(frame, "with_format"):
+            table = frame.with_format("arrow")[:]
         else:
-            table = pa.table(
-                frame.with_format("arrow")[:] if hasattr(frame, "with_format") else frame
-            )
+            table = pa.table(frame)
     if not len(table):
         raise InputError("there are no rows")
     return Layout(table, options, {}).rows(table)
@@ -53,10 +53,4 @@ def _spelt(value: Any) -> str:
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, list | tuple | set | frozenset):
         return json.dumps(list(value), default=_spelt)
-    return (
-        value
-        if isinstance(value, str)
-        else ""
-        if str(value) in ("None", "nan", "<NA>")
-        else str(value)
-    )
+    return "" if is_missing(value) else str(value)

@@ -38,14 +38,18 @@ class LabelColumn:
         if separator and not all(cell[:1] + cell[-1:] in ("[]", "") for cell in written):
             spelt = None if lists else [cell.split(separator) for cell in written]
         elif written and how != "written" and not lists:
-            spelt = lists_in(written, bool(how or separator))
+            spelt = lists_in(written, bool(how or separator) or self._width is not None)
         if spelt:
             cells, lists = replaced(cells, spelt), True
         cells = tidied(cells, self.untyped or bool(spelt and separator))
+        # Where the table names its classes, only a value for each of them makes an indicator.
+        whole = not (count := len(self.classes)) or (
+            count > 2 and set(cells.codes.lengths) == {count}
+        )
+        if lists and len(cells.codes.values) and (how == "indicator" or (whole and not how)):
+            cells = self._by_position(cells, how == "indicator", first_row)
         if self.classes and how != "written":
             cells = renamed(cells, self._class)
-        elif lists and how in (None, "indicator") and len(cells.codes.values):
-            cells = self._by_position(cells, how == "indicator", first_row)
         return without_repeats(cells)
 
     def _class(self, number: str) -> str:

@@ -48,17 +48,13 @@ class Layout:
         self.numbers = Numbers(options.decimal, trusted, usual)
         stored = sample.column_names
         self._keys = {key: value for key, value in keys.items() if not Names(stored).find(key)}
-        self._paths = {
-            path: steps for f in sample.schema for path, steps in _paths(f.type, [f.name])
-        }
+        self._paths = dict(pair for f in sample.schema for pair in _paths(f.type, [f.name]))
         self._paths |= {name: [name] for name in stored}
         top = [*stored, *self._keys]
         names = Names([*top, *(path for path, steps in self._paths.items() if steps[1:])])
         unnamed = stored == numbered(len(stored))
-        remedy = "; choose one with --label" + ", or use --no-header" * (
-            self._untyped and not unnamed
-        )
-        self._roles = names.roles(options, "label", remedy)
+        remedy = ", or use --no-header" if self._untyped and not unnamed else ""
+        self._roles = names.roles(options, "label", f"; choose one with --label{remedy}")
         aside = {*self._roles.values(), *map(names.require, options.ignore)}
         if not options.labelled:
             self._roles.pop("label", None)
@@ -80,17 +76,14 @@ class Layout:
             self._features, self._kind = self._choose(sample)
         self._kind = self._kind or self._kind_of(sample)
 
-        self._labels = LabelColumn(
-            options, self._untyped, metadata.class_names(sample.schema, label or "")
-        )
+        classes = metadata.class_names(sample.schema, label or "")
+        self._labels = LabelColumn(options, self._untyped, classes)
         used = [*self._features, *self._roles.values()]
         self.needed = list(dict.fromkeys(self._paths[n][0] for n in used if n in self._paths))
         left_out = [name for name in top if name not in {*used, *self.needed}]
         self._reading = options.reading(**self._roles, left_out=left_out[:100])
         # A bare matrix gives its columns no names for later tables to match.
-        self._columns = (
-            () if unnamed and not left_out and not self._roles else tuple(self._features)
-        )
+        self._columns = tuple(self._features) if left_out or self._roles or not unnamed else ()
 
     @property
     def numeric(self) -> set[str]:
@@ -147,14 +140,13 @@ class Layout:
         if text and (kind == "text" or (codes and not kind)):
             return [text], "text"
         stored = [name for name in numbers if name not in self._keys]
+        if kind == "text" and not texts:  # Whatever it looks like, since the model takes text.
+            texts = [name for name in others if arrow.is_string(self._column(sample, name).type)]
         if len(texts) == 1 and (kind == "text" or not (stored or vectors or others)):
             return texts, "text"
         # A number in a folder's name may be a partition's key, or just a name such as lr=0.1.
-        if (
-            stored
-            and not vectors
-            and (kind == "dense" or not (texts or others or numbers != stored))
-        ):
+        alone = numbers == stored and not (texts or others)
+        if stored and not vectors and (alone or kind == "dense"):
             return stored, "dense"
         groups = {"vectors": vectors, "numbers": numbers, "text": texts, "other types": others}
         found = "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
@@ -187,13 +179,14 @@ class Layout:
                 space = arrow.scalar(" ")
                 parts = [pc.binary_join_element_wise(*parts, space, null_handling="replace")]
             return arrow.to_strings(parts[0])
-        if not any(content == "vectors" for content in map(self._contents.get, self._features)):
+        if "vectors" not in map(self._contents.get, self._features):
             return self._numbers(table, self._features)
         parts = []
         for name in self._features:
             column = self._column(table, name)
             with self._naming_cells([name], len(table)):
-                if pa.types.is_struct(column.type) and self._is_sparse(column):
+                lone = pa.types.is_struct(column.type) and len(self._features) == 1
+                if lone and (self._kind == "sparse" or "type" not in column.type.names):
                     return Sparse.of(sparse_of(column))
                 if self._contents[name] == "vectors":
                     parts.append(matrix_of(column, self._widths.get(name)))
@@ -201,11 +194,6 @@ class Layout:
                     parts.append(self.numbers.of(column)[:, None])
             self._widths[name] = parts[-1].shape[1]
         return np.hstack(parts) if parts[1:] else parts[0]
-
-    def _is_sparse(self, column: ArrowArray) -> bool:
-        return len(self._features) == 1 and (
-            self._kind == "sparse" or "type" not in column.type.names
-        )
 
     def _read_names(self, role: str, column: ArrowArray) -> object:
         if role == "id":

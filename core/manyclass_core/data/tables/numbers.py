@@ -16,7 +16,7 @@ from manyclass_core.numerics.arrays import Array, blocks
 
 SAMPLE = 200
 SPACERS = "'’ \xa0\u202f"  # Marks of thousands that are never decimal marks.
-_TILE = 2000  # rows, which are turned from columns within the cache
+_TILE = 4000  # rows, which are turned from columns within the cache
 
 
 class CellError(InputError):

@@ -10,6 +10,7 @@ from manyclass_core.errors import InputError
 
 NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 AS_WRITTEN = "--labels-as written"
+_JUDGED = 2000  # names, of perhaps millions
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Python, JSON, NumPy, PostgreSQL, Spark and R.
@@ -21,7 +22,7 @@ _ITEM = re.compile(
     rf"""(?s)\s*+(?:np\.\w+\(|u(?=['"]))?(?:({_QUOTED})\)?\s*+(?:,|$|(?=['"]|np\.))"""
     rf"""|({NUMBER})\)?\s*+(?:,|$)|([^,'"\[\]{{}}][^,\[\]{{}}]*+)(?:,|$))"""
 )
-_SURELY_A_LIST = re.compile(r"""[\w(]*[\[{(](np\.\w+\(|u)?['"]\W*+\w""")
+_SURELY_A_LIST = re.compile(r"""[\w(]*[\[{(](np\.\w+\(|u|\{)?['"]\W*+\w""")
 _NUMBERS = re.compile(rf"(?:(?>{NUMBER}|True|False|\.\.\.)(?:[\s,;|]++|$))++")
 _TAGS = re.compile(r"(<[^<>\s]+>|__label__\S+)(\s+(<[^<>\s]+>|__label__\S+))+")
 
@@ -36,7 +37,10 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
     if not any(mark in everything for mark in "[{(,;| \t"):
         return None
     cells = [cell.strip() for cell in cells]
-    inside = {c: (m[1] or m[2] or "").strip() for c in cells if (m := _BRACKETED.fullmatch(c))}
+    if "np." in everything:
+        cells = [re.sub(r"\bnp\.(True|False)_", r"\1", cell) for cell in cells]
+    closed = [cell for cell in cells if cell[-1:] in "]})"]
+    inside = {c: (m[1] or m[2] or "").strip() for c in closed if (m := _BRACKETED.fullmatch(c))}
     bare = [cell for cell in cells if cell and cell not in inside]
     several = [cell for cell, items in inside.items() if re.search(r"\w[^,]*,\W*\w", items)]
     numeric = all(map(_NUMBERS.fullmatch, filter(None, [*inside.values(), *bare])))
@@ -45,7 +49,7 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
         return [_items(inside[cell], cell) if cell in inside else [cell] for cell in cells]
     for cell in several[:1]:
         raise two_readings(cell, "--labels-as list")
-    if any(map(_TAGS.fullmatch, bare)):
+    if ("<" in everything or "__" in everything) and any(map(_TAGS.fullmatch, bare)):
         return [cell.split() if _TAGS.fullmatch(cell) else [cell] for cell in cells]
     if numeric and any(len(_split(cell)) > 1 for cell in bare):
         lists = [_split(cell) for cell in cells]
@@ -58,16 +62,30 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
 
 
 def check_unjoined(names: Sequence[str]) -> None:
-    """Ask about "fruit|new" where its parts are classes too. Those of "Paris, Texas" are not."""
-    for mark in ",;|":
-        joined = [name for name in names if mark in name and re.search(rf"\w ?[{mark}] ?\w", name)]
-        parts = {part.strip() for name in joined for part in name.split(mark)}
-        if 20 * len(joined) >= len(names) and 2 * len(parts.intersection(names)) > len(parts):
-            raise two_readings(joined[0], f"--label-separator '{mark}'")
+    """Ask about "fruit|new" where its parts both lead and stand alone or follow, as tags do.
+
+    Those of "Paris, Texas" and "tools|saws" keep their places. Words are only suspected if they
+    make more names than there are words.
+    """
+    alone, names = set(names), names[:_JUDGED]
+    for mark in ",;| ":
+        split = (name.split(mark) for name in names if mark in name)
+        joined = [list(filter(None, map(str.strip, own))) for own in split]
+        if 20 * len(joined := [own for own in joined if own[1:]]) < len(names):
+            continue
+        firsts, later = {own[0] for own in joined}, {part for own in joined for part in own[1:]}
+        parts, free = firsts | later, (firsts & later) | ((firsts | later) & alone)
+        if 2 * len(free) > len(parts) and (mark != " " or len(joined) > len(parts)):
+            raise two_readings(mark.join(joined[0]), f"--label-separator '{mark}'")
+
+
+class AmbiguousLabelsError(InputError):
+    """Cells may each be one label, or several."""
 
 
 def two_readings(cell: str, flag: str) -> InputError:
-    return InputError(f"{quoted(cell)} may be several labels ({flag}) or one ({AS_WRITTEN})")
+    readings = f"several labels ({flag}) or one ({AS_WRITTEN})"
+    return AmbiguousLabelsError(f"{quoted(cell)} may be {readings}")
 
 
 def _split(numbers: str) -> list[str]:
