@@ -3,6 +3,8 @@ import gzip
 import io
 import json
 import lzma
+import subprocess
+import sys
 from dataclasses import asdict
 
 import pytest
@@ -12,6 +14,7 @@ from manyclass_core.data.read import ReadOptions, expand, read_blocks, read_rows
 from manyclass_core.data.readers import source
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
+from tests.core.data.saving import parquet
 
 
 def test_options_are_plain_json_and_checked():
@@ -101,3 +104,19 @@ def test_a_flag_that_names_nothing_is_refused_rather_than_ignored(read):
         read("1 1:1\n", ".svm", group="qid")
     with pytest.raises(InputError, match="no column named 'leek'"):
         read("a,leak,label\n1,2,x\n", ".csv", ignore=["leek"])
+
+
+def test_small_tables_are_read_without_importing_pandas(tmp_path):
+    """Arrow imports it at the least excuse, which takes longer than predicting a row."""
+    files = {
+        "numbers.csv": b"a,label\n1,x\n",
+        "text.csv": b'text,label\n"a, b",x\n,\n',
+        "vectors.csv": b'v,note,label\n"[1, 2]",a,"[\'x\']"\n',
+        "vectors.jsonl": b'{"v": [1, 2], "note": "a", "label": 1}\n',
+        "text.parquet": parquet(text=["a"] * 99, label=["x"] * 99),
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    code = "import sys, manyclass_core.data.read as r; [*map(r.read_rows, sys.argv[1:])]"
+    command = [sys.executable, "-c", f"{code}; sys.exit('pandas' in sys.modules)", *files]
+    subprocess.run(command, cwd=tmp_path, check=True)

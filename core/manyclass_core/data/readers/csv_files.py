@@ -168,7 +168,7 @@ def _data_rows(table: pa.Table) -> pa.Table:
 
     In a table of one column, either could be a row's text.
     """
-    if table.num_columns == 1:
+    if table.num_columns == 1 or not len(table):
         return table
     names = [name.lower() for name in table.column_names]
     no_data = arrow.from_strings(Strings.of(["", *names]))
