@@ -17,7 +17,7 @@ from manyclass_core.data.tables.layout import Layout
 from manyclass_core.errors import InputError
 from manyclass_core.process import ahead
 
-_BATCH_ROWS = 1 << 18
+_BATCH_ROWS = 1 << 20
 _SAMPLE_ROWS = 256
 _FRAME_MARKS = 0xFD2FB528, 0x184D2204  # of zstd and of LZ4
 _DAMAGE = pa.ArrowException, ValueError, RecursionError
