@@ -56,7 +56,36 @@ services:
       interval: 3s
       start_period: 60s
 
+  # MANYCLASS_MODELS=./models docker compose up serve
+  serve:
+    <<: *common
+    profiles: [serve]
+    build: .
+    pull_policy: build
+    image: manyclass:serve # Two services that build at once cannot share a name for it.
+    command: serve /models/${MANYCLASS_MODEL:-model.safetensors} --http 0.0.0.0:8000 --insecure --allow-host serve
+    # A token of its own: who may ask for predictions need not be let into the cluster.
+    environment:
+      MANYCLASS_TOKEN_FILE: /token/token
+    ports:
+      - 127.0.0.1:${MANYCLASS_SERVE_PORT:-8000}:8000
+    # The folder and not the file, or a model that replaces it would go unseen.
+    volumes: ["${MANYCLASS_MODELS:-no-data}:/models:ro", "serve-token:/token", "cache:/cache"]
+    restart: unless-stopped
+    healthcheck:
+      test:
+        - CMD
+        - python
+        - -c
+        - from http.client import HTTPConnection as C;
+          c = C('127.0.0.1', 8000);
+          c.request('GET', '/healthz'); exit(c.getresponse().status != 200)
+      interval: 3s
+      timeout: 10s
+      start_period: 60s
+
 volumes:
+  serve-token:
   state:
   token:
   cache:

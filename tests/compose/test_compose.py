@@ -12,6 +12,7 @@ import pytest
 
 from manyclass import Client, TokenError, WorkerFiles
 from manyclass_core.data.synthetic import demo_rows
+from tests.core.known_answers import model_of
 from tests.rig.rig import ROOT, until
 
 docker = pytest.importorskip("docker")
@@ -33,10 +34,11 @@ class Stack:
     def __init__(self, data):
         self.project = f"manyclass-test-{secrets.token_hex(4)}"
         self.data, self.grpc, self.http = data, free_port(), free_port()
-        self.engine = docker.from_env()
+        self.serve, self.engine = free_port(), docker.from_env()
 
     def compose(self, *arguments):
         own = {"GRPC_PORT": self.grpc, "HTTP_PORT": self.http, "DATA": self.data}
+        own |= {"SERVE_PORT": self.serve, "MODELS": self.data}
         environment = os.environ | {f"MANYCLASS_{name}": str(own[name]) for name in own}
         command = ["docker", "compose", "--project-name", self.project, *arguments]
         return subprocess.check_output(command, cwd=ROOT, env=environment, text=True)
@@ -68,7 +70,7 @@ def stack(tmp_path_factory):
             yield stack
         finally:
             print(stack.compose("logs", "--tail", "30"))
-            stack.compose("down", "--volumes")
+            stack.compose("--profile", "serve", "down", "--volumes")
 
 
 def test_it_runs_unprivileged_on_loopback_and_lets_no_stranger_in(stack):
@@ -151,3 +153,24 @@ def test_a_worker_trains_under_a_cpu_quota_with_nowhere_to_cache_its_kernels(sta
 def test_the_documented_command_trains_the_demo_and_links_to_the_hosts_port(stack, capfd):
     assert "synthetic test rows" in stack.compose("exec", "-T", "server", "manyclass", "demo")
     assert f"Dashboard: http://127.0.0.1:{stack.http}/#run=" in capfd.readouterr().err
+
+
+def test_a_profile_serves_a_model_with_a_token_of_its_own_and_follows_its_file(stack):
+    def publish(names):
+        model_of(names).save(draft := stack.data / "draft")
+        draft.chmod(0o644)
+        draft.replace(stack.data / "model.safetensors")
+
+    def ask(token):
+        url, headers = f"http://127.0.0.1:{stack.serve}", {"Authorization": f"Bearer {token}"}
+        question = {"rows": [[1, 0]], "k": 1}
+        return httpx.post(f"{url}/api/v1/top_k", json=question, headers=headers, trust_env=False)
+
+    assert not stack.containers("serve")
+    publish("ab")
+    stack.compose("up", "--wait", "serve")
+    token = stack.compose("exec", "-T", "serve", "cat", "/token/token").strip()
+    assert ask(token).json()["predictions"][0]["labels"] == ["a"]
+    assert ask(stack.token).status_code == 401
+    publish("cd")
+    until(lambda: ask(token).json()["predictions"][0]["labels"] == ["c"])

@@ -18,6 +18,7 @@ from manyclass.cli.reading import as_flags
 from manyclass.cli.scoring import ModelPath, RejectRate, load_model
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
+from manyclass_core.process import threads_each
 
 if TYPE_CHECKING:
     from manyclass_core.data.rows import Rows
@@ -173,7 +174,7 @@ def serve(
     token = (given or secrets.token_hex(24)).strip()
     access = Access(token, tls_cert, tls_key, insecure, tuple(allow_host or ()))
     live = LiveModel(model_path, reject)
-    app, stopping = create_app(live, http, access), stop_signal()
+    app, stopping = create_app(live, http, access, threads_each()), stop_signal()
     listener = WebListener(http, access, lambda: app)
     try:
         made = "" if given else f" with the token {token}"

@@ -115,14 +115,17 @@ def _on_all_cores[T](job: Callable[[slice], T], rows: int) -> list[T]:
 
     Left to its own threads, BLAS would idle them all while one core sifts its product.
     """
-    with _all_cores:  # The limit below holds for the whole process.
-        threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-        count = threads * math.ceil(rows / (threads * BLOCK_ROWS))
-        parts = list(blocks(rows, max(math.ceil(rows / count), 32)))
-        if threads == 1 or len(parts) == 1:
-            return [job(part) for part in parts]
+    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
+    count = threads * math.ceil(rows / (threads * BLOCK_ROWS))
+    parts = list(blocks(rows, max(math.ceil(rows / count), 32)))
+    # The limit below holds for the whole process. A second caller keeps to its own thread.
+    if threads == 1 or len(parts) == 1 or not _all_cores.acquire(blocking=False):
+        return [job(part) for part in parts]
+    try:
         with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
             return list(pool.map(job, parts))
+    finally:
+        _all_cores.release()
 
 
 @cache

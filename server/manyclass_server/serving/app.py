@@ -1,38 +1,44 @@
-"""The routes of `manyclass serve`."""
+"""The routes of `manyclass serve`.
 
-import io
+Small requests are answered in batches. Large ones have threads of their own, on which they take
+turns a piece at a time, so that no request waits for the whole of another.
+"""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException, Request, Response
-from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
+from fastapi import Depends, FastAPI, HTTPException, Request, Response
+from fastapi.responses import StreamingResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from pydantic import BaseModel, Field
+from starlette.requests import ClientDisconnect
 
-from manyclass_core.data.objects import as_rows
-from manyclass_core.data.readers.json_files import mended
-from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
-from manyclass_core.model.model import Model
 from manyclass_core.model.summary import Summary
-from manyclass_core.scoring.predictions import Predictions, write_jsonl
 from manyclass_server.access import Access
+from manyclass_server.serving import questions
+from manyclass_server.serving.batching import BATCH_ROWS, Batcher, predictions
 from manyclass_server.serving.live_model import LiveModel
+from manyclass_server.serving.load import Load, Reserve
+from manyclass_server.serving.metrics import Metrics
+from manyclass_server.serving.questions import Pieces, Question, TooLargeError
 from manyclass_server.web.guard import guarded_app
 
-MAX_BODY_BYTES = 64 << 20
-MAX_ANSWERS = 2_000_000  # rows × k
+UPLOAD_SECONDS = 60  # for which a body may stall: a client that vanished must not keep its place
 
-_SPARSE_ROWS = TypeAdapter(list[dict[Annotated[int, Field(ge=0, lt=2**62)], float]])
-
-
-class Question(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    rows: list[Any] = Field(
-        min_length=1,
-        description="Each a list of numbers, a string, an object of sparse features by index, "
-        "or an object of the table columns that the model was trained on.",
-    )
-    k: int = Field(5, ge=1, strict=True)
+_SMALL_BYTES, _SMALL_ANSWERS = 64 << 10, 2048
+_ANSWER_BYTES = 32  # about what a label and its probability take
+_OPENING, _CLOSING = b'{"predictions": [', b"]}"
+_REFUSALS: dict[int | str, dict[str, Any]] = {
+    408: {"description": "The body stalled"},
+    413: {"description": "Too large"},
+    422: {"description": "Unusable rows"},
+    429: {"description": "Too busy; try again"},
+}
 
 
 class Prediction(BaseModel):
@@ -46,68 +52,106 @@ class Answer(BaseModel):
     predictions: list[Prediction]
 
 
-def create_app(live: LiveModel, address: str, access: Access) -> FastAPI:
+def create_app(live: LiveModel, address: str, access: Access, threads: int) -> FastAPI:
     app, api = guarded_app("manyclass serve", address, access)
-    question = {"application/json": {"schema": Question.model_json_schema()}}
+    metrics = Metrics(live, load := Load())
+    batcher, large = Batcher(live, threads, metrics), ThreadPoolExecutor(threads, "pieces")
+    schema = {"application/json": {"schema": Question.model_json_schema()}}
 
-    @api.get("/model")
-    def model() -> Summary:
-        return Summary.of(live.model)
+    async def admitted() -> AsyncIterator[Reserve]:
+        """Lasts until the answer has been sent."""
+        started, status = time.perf_counter(), 500
+        try:
+            with load.admitted() as reserve:
+                yield reserve
+            status = 200
+            metrics.seconds.observe(time.perf_counter() - started)
+        except (HTTPException, InputError, TimeoutError, ClientDisconnect) as error:
+            status = (refusal := _refusal(error)).status_code
+            raise refusal from None
+        finally:
+            metrics.requests.labels(status).inc()
 
     # The body is read here, since FastAPI would read all of a declared one before the token.
     @api.post(
         "/top_k",
         response_model=Answer,
-        responses={413: {"description": "Too large"}, 422: {"description": "Unusable rows"}},
-        openapi_extra={"requestBody": {"required": True, "content": question}},
+        responses=_REFUSALS,
+        openapi_extra={"requestBody": {"required": True, "content": schema}},
     )
-    async def top_k(request: Request) -> Response:
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_BODY_BYTES:
-                raise HTTPException(413, f"a request may hold {MAX_BODY_BYTES:,} bytes")
-        try:
-            answer = await run_in_threadpool(_answer, live.model, bytes(body))
-        except InputError as error:
-            raise HTTPException(422, str(error)) from error
-        except ValidationError as error:
-            first = error.errors(include_input=False)[0]
-            place = ".".join(map(str, first["loc"])) or "body"
-            raise HTTPException(422, f"{place}: {first['msg']}") from error
-        return Response(answer, media_type="application/json")
+    async def top_k(request: Request, reserve: Annotated[Reserve, Depends(admitted)]) -> Response:
+        body = await _body_of(request, reserve)
+        if len(body) <= _SMALL_BYTES:
+            rows = len((question := Question.parse(bytes(body))).rows)
+            if rows <= BATCH_ROWS and rows * question.k <= _SMALL_ANSWERS:
+                lines = await asyncio.wrap_future(batcher.submit(question))
+                return Response(_OPENING + lines + _CLOSING, media_type="application/json")
+        return await in_pieces(request, body, reserve)
+
+    async def in_pieces(request: Request, body: bytearray, reserve: Reserve) -> Response:
+        def answer(span: slice) -> bytes:
+            with questions.counting_from(span.start):
+                lines = predictions(model, pieces.question(span).rows_for(model), k)
+            metrics.batch_rows.observe(len(lines))
+            return (b", " if span.start else _OPENING) + b", ".join(lines)
+
+        model, in_thread = live.model, partial(asyncio.get_running_loop().run_in_executor, large)
+        pieces = await in_thread(Pieces.of, body)
+        k = min((await in_thread(pieces.question, slice(0, 1))).k, len(model.classes))
+        questions.check_answers(len(pieces) * k)
+        reserve(len(body) + len(pieces) * k * _ANSWER_BYTES)
+        parts = []
+        for span in pieces.spans():
+            if await request.is_disconnected():
+                raise ClientDisconnect
+            parts.append(await in_thread(answer, span))
+        # Part by part, so that the reservation lasts for as long as a slow reader takes.
+        return StreamingResponse(_one_by_one([*parts, _CLOSING]), media_type="application/json")
+
+    @api.get("/model")
+    def model() -> Summary:
+        return Summary.of(live.model)
 
     @api.get("/openapi.json", include_in_schema=False)
     def openapi() -> dict[str, Any]:
         return app.openapi()
 
+    @app.get("/metrics", dependencies=api.dependencies, include_in_schema=False)
+    async def exposition() -> Response:
+        return Response(generate_latest(metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
     app.include_router(api)
     return app
 
 
-def _answer(model: Model, body: bytes) -> bytes:
-    question = Question.model_validate_json(mended(body))
-    if len(question.rows) * min(question.k, len(model.classes)) > MAX_ANSWERS:
-        raise HTTPException(413, f"rows × k may be at most {MAX_ANSWERS:,}")
-    lines = io.BytesIO()
-    write_jsonl([Predictions.of(model, _rows_of(question.rows, model), question.k)], lines)
-    return b'{"predictions": [%b]}' % b", ".join(lines.getvalue().splitlines())
+async def _body_of(request: Request, reserve: Reserve) -> bytearray:
+    def expect(size: int) -> None:
+        if size > questions.MAX_BODY_BYTES:
+            raise TooLargeError(f"a request may hold {questions.MAX_BODY_BYTES:,} bytes")
+        if size > _SMALL_BYTES:
+            reserve(size)
+
+    body = bytearray()
+    expect(int(request.headers.get("content-length", 0)))
+    async with asyncio.timeout(UPLOAD_SECONDS) as patience:
+        async for chunk in request.stream():
+            expect(len(body) + len(chunk))
+            body += chunk
+            patience.reschedule(asyncio.get_running_loop().time() + UPLOAD_SECONDS)
+    return body
 
 
-def _rows_of(rows: list[Any], model: Model) -> Rows:
-    named = model.columns and all(isinstance(row, dict) for row in rows)
-    if model.kind == "sparse" and not (named and model.columns[0] in rows[0]):
-        return as_rows(_sparse_matrix(_SPARSE_ROWS.validate_python(rows)))
-    for name in model.columns if named else ():
-        if any(name not in row and name.partition(".")[0] not in row for row in rows):
-            raise InputError(f"rows: each needs the column {name!r}")
-    return as_rows(rows, options=model.read_options())
+async def _one_by_one(parts: list[bytes]) -> AsyncIterator[bytes]:
+    for part in parts:
+        yield part
 
 
-def _sparse_matrix(rows: list[dict[int, float]]) -> Any:
-    from scipy.sparse import csr_array
-
-    owners = [place for place, row in enumerate(rows) for _ in row]
-    indices = [index for row in rows for index in row]
-    values = [value for row in rows for value in row.values()]
-    return csr_array((values, (owners, indices)), (len(rows), 2**62))
+def _refusal(error: Exception) -> HTTPException:
+    match error:
+        case HTTPException():
+            return error
+        case InputError():
+            return HTTPException(413 if isinstance(error, TooLargeError) else 422, str(error))
+        case TimeoutError():
+            return HTTPException(408, f"no more of the body came for {UPLOAD_SECONDS} s")
+    return HTTPException(499, "the client has gone")

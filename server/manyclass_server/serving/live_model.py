@@ -1,6 +1,7 @@
 """A model that follows its file."""
 
 import logging
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,7 +22,7 @@ class LiveModel:
     def __init__(self, path: Path, reject: float | None = None) -> None:
         self._path, self._reject = path, reject
         self._seen = self._stamp()
-        self.model = self._load()
+        self.model, self.loaded, self.stale = self._load(), time.time(), False
 
     def refresh(self) -> None:
         """Take up the file if it has changed. One that does not open leaves the old model be."""
@@ -32,9 +33,10 @@ class LiveModel:
             model = self._load()
         except Exception as error:  # Whatever is wrong with the file, requests must go on.
             _log.warning("Keeping the model already loaded: %s", describe(error))
+            self.stale = True
             return
         if self._stamp() == stamp:  # Else it was written to meanwhile, and may be half of each.
-            self.model = model
+            self.model, self.loaded, self.stale = model, time.time(), False
             _log.info("Loaded %s: %s classes", self._path, f"{len(model.classes):,}")
 
     def _load(self) -> Model:
