@@ -159,10 +159,10 @@ class StageLoop[L: Learner]:
 
 
 def _gain(course: Course, found: Validation | None) -> float:
-    """As a share of the loss."""
+    """As a share of the loss, or of a tenth of a nat where so little is left to gain."""
     if found is None or not math.isfinite(found.loss):
         return -math.inf
-    return (course.loss - found.loss) / max(found.loss, 1e-3)
+    return (course.loss - found.loss) / max(found.loss, 0.1)
 
 
 def _slow_down(course: Course, gain: float, pace: Pace) -> bool:
