@@ -1,4 +1,4 @@
-"""The cost model of docs/scaling.md: checked against runs, and carried to larger ones.
+"""The cost model of docs/benchmarks/scaling.md: checked against runs, and carried to larger ones.
 
     python -m benchmarks.cost_model [TRAIN.npz...]
 

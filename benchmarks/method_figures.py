@@ -1,4 +1,4 @@
-"""Redraws the figures of docs/method.md, and prints the numbers that the page quotes.
+"""Redraws the figures of docs/benchmarks/method.md, and prints the numbers that the page quotes.
 
     python -m benchmarks.method_figures [recovery] [stage] [schedule]
 

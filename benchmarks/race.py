@@ -1,4 +1,4 @@
-"""manyclass and its peers side by side. Rewrites the tables and plots of docs/performance.md.
+"""manyclass and its peers side by side. Rewrites the tables and plots of docs/benchmarks/races.md.
 
     python -m benchmarks.race [NAME ...] [--seeds N] [--tune] [--data DIR]
 
@@ -148,7 +148,8 @@ def plot(name: str, results: dict[str, list[Figures]], path: Path) -> None:
 
 def publish(name: str, content: str) -> None:
     """Replace what stands between the page's two marks of this name."""
-    page, mark = DOCS / "performance.md", f"<!-- {name} -->"
+    mark = f"<!-- {name} -->"
+    page = next(page for page in DOCS.glob("benchmarks/*.md") if mark in page.read_text())
     section = re.compile(f"{mark}.*?{mark}", re.DOTALL)
     page.write_text(section.sub(lambda _: f"{mark}\n{content}\n{mark}", page.read_text()))
     print(content, end="\n\n", flush=True)
@@ -170,8 +171,8 @@ def main() -> None:
                 carve(folder, Path(scratch))
                 tuned = [tune(entrant, Path(scratch), race.test_rows) for entrant in race.entrants]
             race = replace(race, entrants=tuned)
-        results, image = hold(race, folder, options.seeds), f"images/race-{name}.png"
-        plot(name, results, DOCS / image)
+        results, image = hold(race, folder, options.seeds), f"../images/race-{name}.png"
+        plot(name, results, DOCS / "benchmarks" / image)
         publish(name, f"{table(results)}\n\n![Top-1 against time on {name}]({image})")
 
 

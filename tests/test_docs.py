@@ -104,7 +104,9 @@ def test_shell_examples_name_real_commands_and_flags(page):
         assert {word.partition("=")[0] for word in words if word.startswith("--")} <= flags
 
 
-@pages()
+@pytest.mark.parametrize(
+    "page", [*PAGES, *sorted(ROOT.glob("docs/benchmarks/*.md"))], ids=lambda page: page.name
+)
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

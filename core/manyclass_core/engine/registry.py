@@ -5,6 +5,7 @@ from importlib import import_module
 # Where the names of each prefix are registered. A run loads the code of its own recipe alone.
 _HOMES = {
     "start": "recipes.start",
+    "folds": "training.folds",
     "dense": "recipes.dense.plan",
     "sparse": "recipes.sparse.plan",
     "paper": "recipes.paper.plan",

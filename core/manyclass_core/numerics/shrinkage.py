@@ -38,4 +38,6 @@ def _real_share(values: Array, freedom: float, found: Array) -> float:
     square = (np.mean(values**2) - len(values) * values.mean() ** 2 / freedom) * freedom**2
     square /= (freedom + 2) * (freedom - 1)
     real = max(square * (1 - 2 / freedom) - values.mean() ** 2, 0)
-    return float(min(1, np.sqrt(real / max(found.var(), 1e-300))))
+    doubt = 1 - min(1, np.sqrt(real / max(found.var(), 1e-300)))
+    # That is a test for a flat spectrum. Where some variances tower over the rest, it has no say.
+    return float(1 - doubt / (1 + real / values.mean() ** 2))

@@ -95,7 +95,7 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
     return Folds(whole, edges(size, count), refit and bool(free.any()), recurrence, finer)
 
 
-class FindCopies(Task, kind="start.find_copies"):
+class FindCopies(Task, kind="folds.find_copies"):
     split: SplitRule
     spares: Array  # whether each class has a row to spare
 

@@ -14,8 +14,8 @@ from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import host_id, usable_memory
 
-# What a process holds at its peak, in models and in bytes besides. docs/large-data.md has the
-# measurements.
+# What a process holds at its peak, in models and in bytes besides, as measured in
+# docs/benchmarks/scaling.md.
 _SERVER_MODELS = 3.4
 _WORKER_MODELS = 1.6
 _PROCESS_BYTES = 200 << 20

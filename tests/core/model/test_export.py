@@ -40,6 +40,14 @@ def test_weights_too_large_for_one_onnx_file_go_beside_it(random_model, tmp_path
     assert (run_onnx(tmp_path / "model.onnx")[0] == model.top_k(X, 2)[0]).all()
 
 
+def test_onnx_holds_stray_values_to_the_models_bounds(random_model, tmp_path):
+    loose = random_model()
+    model = replace(loose, encoder=replace(loose.encoder, bounds=np.outer([-0.5, 1], np.ones(12))))
+    model.save_onnx(tmp_path / "model.onnx")
+    labels = run_onnx(tmp_path / "model.onnx")[0]
+    assert labels.tolist() == model.top_k(X)[0].tolist() != loose.top_k(X)[0].tolist()
+
+
 def test_the_linear_form_takes_raw_features(random_model):
     model = random_model()
     weights, bias = model.to_linear()

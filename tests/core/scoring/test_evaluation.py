@@ -22,6 +22,7 @@ def test_an_unseen_label_is_wrong_and_left_out_of_the_log_loss():
     assert (found["rows"], found["top1"], found["top5"]) == (2, 0.5, 0.5)
     assert (found["unseen_labels"], found["unlabelled_rows"]) == (1, 1)
     assert found["log_loss"] == pytest.approx(-np.log(0.8))
+    assert found["calibration_error"] == pytest.approx((0.2 + 0.6) / 2)
 
 
 def test_with_no_known_label_there_is_no_log_loss_and_with_no_label_no_score():

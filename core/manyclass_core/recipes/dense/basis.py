@@ -15,7 +15,7 @@ BASIS_MATRICES = 12
 # Real classes are not Gaussian, and new rows stray most where the old ones varied least. So this
 # share of the usual within-class variance is added in every direction, and more where the
 # columns are many for the rows.
-_RIDGE = 0.15
+_RIDGE = 0.4
 # Axes along which classes hardly differ still get steps, as if by this share of the usual one.
 _IDLE = 0.1
 # However little classes seem to differ along an axis, it is by this share of their means' noise.
@@ -57,27 +57,35 @@ def fit_basis(
 
     values, vectors = np.linalg.eigh(within)
     least = max(found.rounding * (values[-1] + between.trace()), 1e-12)
-    # With no two rows of a class to tell, half of the variance is taken to be noise.
-    noise = (
-        shrunk(values, found.freedom, least) if found.freedom >= 0.5 else np.full(len(values), 0.5)
-    )
+    # With no two rows of a class to tell, half of the variance is taken to be noise, or so much
+    # less that these classes can be told apart in so many columns.
+    guess = np.full(len(values), min(0.5, classes ** (-4 / len(values))))
+    noise = shrunk(values, found.freedom, least) if found.freedom >= 0.5 else guess
     noise = np.maximum(noise, least)
     usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
     ridged = noise + usual * (_RIDGE + len(values) / (len(values) + found.freedom))
     ridged *= np.mean(noise / ridged)  # so that the ridge leaves the temperature as it is
     whitening = vectors / np.sqrt(ridged)
-    strengths, rotation = np.linalg.eigh(whitening.T @ between @ whitening)
-    apart = shrunk(np.maximum(strengths, 0), classes - 1, found.rounding * abs(strengths[-1]))
+    between = whitening.T @ between @ whitening
+    # Few classes differ along few axes, yet steps find a use for the others. Those along which
+    # rows hardly vary are mostly noise, which whitening has magnified.
+    useful = (noise / (noise + noise.mean())) ** 2
+    idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(values))
+    worth, rotation = np.linalg.eigh(between + np.diag(idle))
+    strengths = np.maximum(worth - idle @ rotation**2, 0)
+    order = np.argsort(strengths)
+    apart = np.empty_like(strengths)
+    apart[order] = shrunk(strengths[order], classes - 1, found.rounding * strengths.max())
     if gaussian_seed is not None:
         span = gaussian_projection(gaussian_seed, len(unit), projected_width)[unit > 0]
-        apart, rotation = _confined(apart, rotation, np.linalg.solve(whitening, span))
-        strengths = apart
-    strengths, apart, rotation = np.maximum(strengths[::-1], 0), apart[::-1], rotation[:, ::-1]
+        worth, turned = _confined(worth, rotation, np.linalg.solve(whitening, span))
+        apart, rotation = apart @ (rotation.T @ turned) ** 2, turned
+    worth, apart, rotation = np.maximum(worth[::-1], 1e-12), apart[::-1], rotation[:, ::-1]
 
     noise = (noise / ridged) @ rotation**2
     of_means = noise * (classes - 1) / rows * (found.repeats / found.copies)
     signal = np.maximum(apart - of_means, _LEAST_SIGNAL * of_means + 1e-12)
-    stretch = (strengths + _IDLE * strengths.sum() / min(classes, len(values)) + 1e-12) ** 0.25
+    stretch = worth**0.25
     variances = (signal + noise) * stretch**2
     size = max(np.mean(variances[:projected_width]), 1e-12)
     stretch /= np.sqrt(size)

@@ -96,7 +96,8 @@ class DenseLearner(Linear, Learner):
             self.kept_share = self._explained(leading) if run.settings.closed_form else 0
             self.trust = _TRUST * self.kept_share**2 * leading.loss
             # Where a few long rows make most of the variance, the usual row needs longer steps.
-            usual = self.rows.basis.shape[1] / max(np.median(found.sample.lengths) ** 2, 1e-9)
+            mean = self.iterate.width if self.variances is None else self.variances.sum()
+            usual = mean / max(np.median(found.sample.lengths) ** 2, 1e-9)
             given = run.settings.step_size
             self.course.step_share = (
                 given / schedule.step_size if given else float(np.clip(usual, 1, 30))

@@ -38,7 +38,8 @@ export function showSummary(run, history) {
     element("div.named", element("h1", { title: titleOf(run) }, titleOf(run)), badge(run.state)),
     element("p.facts", facts.filter(Boolean).map((fact) => element("span", fact))),
   );
-  fill("notices", run.reason ? explanation(run) : null, hasEnded(run) ? null : lastFault(run, history));
+  const notes = run.notes.length ? element("p.notice", run.notes.map((note) => element("span", note))) : null;
+  fill("notices", run.reason ? explanation(run) : null, hasEnded(run) ? notes : lastFault(run, history));
   fill("phases", phases(run, history), progress(run));
   fill("figures", figures(run, history));
 }
