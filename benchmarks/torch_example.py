@@ -1,12 +1,12 @@
-"""The glyph network of examples/, against the full softmax and DistributedDataParallel.
+"""The glyph network of examples/, against other heads and DistributedDataParallel.
 
     python examples/glyph_images.py glyphs.npz
     python -m benchmarks.torch_example glyphs.npz [--only full projected] [--autocast]
 
-`full` and `projected` are a plain training loop under each head. `one` and `two` join a run with
+`projected` and its peers are a plain training loop under each head. `one` and `two` join a run with
 that many processes, which share the threads. `ddp` trains the projected network in two processes
-over gloo. Every line has the same backbone and optimiser, and 256 rows a step in all. The test
-rows are of unseen fonts, and seconds leave out imports and testing.
+over gloo. Every line has the same backbone, and 256 rows a step in all. The test rows are of unseen
+fonts, and seconds leave out imports and testing.
 """
 
 import argparse
@@ -23,7 +23,7 @@ import psutil
 import torch
 from torch import distributed, nn
 
-from benchmarks.torch_head import FullSoftmax
+from benchmarks.torch_peers import HEADS, optimizers_for
 from examples.glyph_network import (
     CLASSES,
     FEATURES,
@@ -47,21 +47,22 @@ def prepare(flags, seed, head, rate, shard=0, shards=1):
     network = Network(head(FEATURES, CLASSES)).to(flags.device)
     network.forward = torch.autocast(flags.device, torch.bfloat16, flags.autocast)(network.forward)
     train, valid, test = read(flags.images)
-    optimizer = torch.optim.AdamW(network.parameters(), rate, fused=True)
-    return network, optimizer, loader(train, shard, shards, training=True), (train, valid, test)
+    optimizers = optimizers_for(network, flags.rate or rate)
+    return network, optimizers, loader(train, shard, shards, training=True), (train, valid, test)
 
 
-def descend(flags, module, optimizer, batches):
+def descend(flags, module, optimizers, batches):
     """The usual loop, with a learning rate that falls evenly to zero. Returns its seconds."""
     steps = round(flags.passes * len(batches))
-    schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, steps)
+    schedules = [torch.optim.lr_scheduler.LinearLR(each, 1, 0, steps) for each in optimizers]
     started = time.perf_counter()
     for images, labels in islice(chain.from_iterable(repeat(batches)), steps):
-        optimizer.zero_grad()
         loss = module(images.to(flags.device), labels.to(flags.device))
         loss.backward()
-        optimizer.step()
-        schedule.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
     loss.item()  # which waits for the device
     return time.perf_counter() - started
 
@@ -77,13 +78,13 @@ def scores(network, rows):
 
 
 def alone(head, rate, flags, seed):
-    network, optimizer, batches, rows = prepare(flags, seed, head, rate)
-    return {"seconds": descend(flags, network, optimizer, batches)} | scores(network, rows)
+    network, optimizers, batches, rows = prepare(flags, seed, head, rate)
+    return {"seconds": descend(flags, network, optimizers, batches)} | scores(network, rows)
 
 
 def worker(flags, seed, endpoint, shards, shard):
     share = {"shard": shard, "shards": shards}
-    network, optimizer, batches, rows = prepare(
+    network, (optimizer,), batches, rows = prepare(
         flags, seed, ProjectedSoftmax, LEARNING_RATE, **share
     )
     options = {"name": "glyphs", "passes": flags.passes, "valid": loader(rows[1], **share)}
@@ -102,9 +103,9 @@ def workers(shards, flags, seed):
 def ddp_rank(flags, seed, folder, rank):
     distributed.init_process_group("gloo", f"file://{folder}/store", world_size=2, rank=rank)
     head = partial(ProjectedSoftmax, sparse=False)
-    network, optimizer, batches, rows = prepare(flags, seed, head, FULL_LEARNING_RATE, rank, 2)
+    network, optimizers, batches, rows = prepare(flags, seed, head, FULL_LEARNING_RATE, rank, 2)
     before = psutil.Process().io_counters().write_chars  # which counts what sockets are given
-    seconds = descend(flags, nn.parallel.DistributedDataParallel(network), optimizer, batches)
+    seconds = descend(flags, nn.parallel.DistributedDataParallel(network), optimizers, batches)
     sent = psutil.Process().io_counters().write_chars - before
     distributed.destroy_process_group()
     return {"seconds": seconds, "bytes": sent} | ({} if rank else scores(network, rows))
@@ -122,12 +123,14 @@ def in_processes(function, number):
 
 
 LINES = {
-    "full": ("nn.Linear and cross-entropy", partial(alone, FullSoftmax, FULL_LEARNING_RATE)),
-    "projected": ("ProjectedSoftmax", partial(alone, ProjectedSoftmax, LEARNING_RATE)),
+    key: (name, partial(alone, head, LEARNING_RATE if key == "projected" else FULL_LEARNING_RATE))
+    for key, (name, head) in HEADS.items()
+} | {
     "one": ("One worker", partial(workers, 1)),
     "two": ("Two workers", partial(workers, 2)),
     "ddp": ("DistributedDataParallel", ddp),
 }
+USUAL = ("full", "projected", "one", "two", "ddp")
 COLUMNS = dict.fromkeys(("valid", "test", "recovered"), (mean, 100, ".1f"))
 COLUMNS |= {"seconds": (median, 1, ".1f"), "bytes": (mean, 1e-9, ".2f")}
 
@@ -135,8 +138,9 @@ COLUMNS |= {"seconds": (median, 1, ".1f"), "bytes": (mean, 1e-9, ".2f")}
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("images")
-    parser.add_argument("--only", nargs="+", choices=LINES, default=LINES)
+    parser.add_argument("--only", nargs="+", choices=LINES, default=USUAL)
     parser.add_argument("--passes", type=float, default=PASSES)
+    parser.add_argument("--rate", type=float, help="the learning rate, for every line")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--threads", type=int, default=torch.get_num_threads())
     parser.add_argument("--device", default="cpu")

@@ -1,108 +1,100 @@
 """One training step of the last layer alone: forward, backward and update.
 
-    python -m benchmarks.torch_head [--classes N] [--optimizer sgd] [--device cuda]
+    python -m benchmarks.torch_head [--device cuda] [--classes N...] [--batches N...] [--only ...]
 
-Each head runs in a process of its own, under the same optimiser. Memory is the peak above what the
-imports took, or on a GPU the allocator's peak. The default size needs over 9 GB.
+A cell is the mean step in milliseconds, in float32 and under autocast to bfloat16. Each head runs
+in a process of its own. Memory is the peak over the line's cells: above what the imports took, or
+on a GPU the allocator's. `nn.Linear` needs over 9 GB at a million classes and a batch of 256.
 """
 
 import argparse
 import resource
 import time
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from itertools import product
 from multiprocessing import get_context
 
 import psutil
 import torch
-from torch import nn
-from torch.nn import functional as F
 
+from benchmarks.torch_peers import HEADS, optimizers_for
 from manyclass.torch import ProjectedSoftmax
-from manyclass.torch.row_steps import take_rows
 
 WIDTH = 512
-BATCH = 256
-OPTIMIZERS = {
-    "adamw": partial(torch.optim.AdamW, lr=1e-3, fused=True),
-    "sgd": partial(torch.optim.SGD, lr=0.1),
-}
+TYPES = ("float32", "bfloat16")
 
 
-class FullSoftmax(nn.Linear):
-    def logits(self, x):
-        return super().forward(x)
+def stepper(head, batch, dtype):
+    """A function that takes so many steps, and waits for the device after the last."""
+    device, optimizers = head.weight.device, optimizers_for(head, 1e-3)
+    features = torch.randn(batch, WIDTH, device=device)
 
-    def forward(self, x, y):
-        return F.cross_entropy(self.logits(x), y)
+    def take(steps):
+        for labels in torch.randint(len(head.weight), (steps, batch), device=device):
+            for optimizer in optimizers:
+                optimizer.zero_grad()
+            with torch.autocast(device.type, torch.bfloat16, dtype == "bfloat16"):
+                loss = head(features.detach().requires_grad_(), labels)
+            loss.backward()
+            for optimizer in optimizers:
+                optimizer.step()
+        loss.item()
 
-
-class TenthOfClasses(nn.Linear):
-    """The batch's labels and a random tenth of the classes. It too steps only their rows."""
-
-    def forward(self, x, y):
-        chosen = torch.rand(self.out_features, device=y.device) < 0.1
-        chosen[y] = True
-        classes = chosen.nonzero()[:, 0]
-        logits = F.linear(x, take_rows(self.weight, classes), take_rows(self.bias, classes))
-        return F.cross_entropy(logits, torch.searchsorted(classes, y))
-
-
-HEADS = {
-    "ProjectedSoftmax": ProjectedSoftmax,
-    "10% of classes": TenthOfClasses,
-    "nn.Linear and cross-entropy": FullSoftmax,
-}
+    return take
 
 
-def measure(name, flags):
-    """The mean seconds of a step, and the bytes."""
-    device, before = torch.device(flags.device), psutil.Process().memory_info().rss
-    head = HEADS[name](WIDTH, flags.classes, device=device)
+def seconds_a_step(head, batch, dtype, seconds):
+    take = stepper(head, batch, dtype)
+
+    def timed(steps):
+        started = time.perf_counter()
+        take(steps)
+        return (time.perf_counter() - started) / steps
+
+    take(1)
     if isinstance(head, ProjectedSoftmax):  # as late in a run, when every class has its rivals
-        rivals = torch.from_numpy(head.sampler._rivals)
-        rivals.random_(flags.classes)
-    optimizer = OPTIMIZERS[flags.optimizer](head.parameters())
-    features = torch.randn(BATCH, WIDTH, device=device)
+        head.sampler.rivals.random_(head.n_classes)
+    guess = timed(1)
+    if guess < seconds / 10:  # A step this short is still warming up.
+        guess = timed(8)
+    return timed(max(2, round(seconds / guess)))
 
-    def step():
-        labels = torch.randint(flags.classes, (BATCH,), device=device)
-        optimizer.zero_grad()
-        loss = head(features.detach().requires_grad_(), labels)
-        loss.backward()
-        optimizer.step()
-        loss.item()  # which waits for the device
 
-    for _ in range(2):
-        step()
-    started, steps = time.perf_counter(), 0
-    while steps < 3 or time.perf_counter() - started < 4:
-        step()
-        steps += 1
-    seconds = (time.perf_counter() - started) / steps
-    if device.type == "cuda":
-        return seconds, torch.cuda.max_memory_allocated()
-    return seconds, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+def measure(name, classes, flags):
+    """The line's cells."""
+    before, cells = psutil.Process().memory_info().rss, []
+    head = HEADS[name][1](WIDTH, classes, device=flags.device)
+    for dtype, batch in product(flags.types, flags.batches):
+        try:
+            cells.append(f"{1000 * seconds_a_step(head, batch, dtype, flags.seconds):,.2f}")
+        except torch.OutOfMemoryError:
+            cells.append("no room")
+        head.zero_grad()
+    if head.weight.is_cuda:
+        memory = torch.cuda.max_memory_allocated()
+    else:
+        memory = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
+    return [*cells, "" if "no room" in cells else f"{memory / 1e9:.1f}"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--classes", type=int, default=1_000_000)
-    parser.add_argument("--optimizer", choices=OPTIMIZERS, default="adamw")
+    parser.add_argument("--classes", nargs="+", type=int, default=[10**5, 10**6, 10**7])
+    parser.add_argument("--batches", nargs="+", type=int, default=[256, 1024, 4096])
+    parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
+    parser.add_argument("--only", nargs="+", choices=HEADS, default=HEADS)
+    parser.add_argument("--seconds", type=float, default=2, help="to time each cell for")
     parser.add_argument("--device", default="cpu")
     flags = parser.parse_args()
-    print(f"| {flags.classes:,} × {WIDTH}, {flags.optimizer} | Step, ms | × | Memory, GB | × |")
-    print("| --- | --: | --: | --: | --: |")
-    ours = None
-    for name in HEADS:
-        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-            seconds, memory = pool.submit(measure, name, flags).result()
-        ours = ours or (seconds, memory)
-        print(
-            f"| {name} | {1000 * seconds:,.1f} | {seconds / ours[0]:.1f} "
-            f"| {memory / 1e9:.2f} | {memory / ours[1]:.1f} |",
-            flush=True,
-        )
+    columns = [f"{dtype}, {batch:,}" for dtype, batch in product(flags.types, flags.batches)]
+    print("| Classes | Head |", " | ".join(columns), "| GB |")
+    print("| --: | --- |" + " --: |" * (len(columns) + 1))
+    context = get_context("forkserver")
+    context.set_forkserver_preload(["benchmarks.torch_peers"])
+    with ProcessPoolExecutor(1, context, max_tasks_per_child=1) as pool:
+        for classes, name in product(flags.classes, flags.only):
+            cells = pool.submit(measure, name, classes, flags).result()
+            print(f"| {classes:,} | {HEADS[name][0]} |", " | ".join(cells), "|", flush=True)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
     python examples/glyph_images.py glyphs.npz
 
-Needs pillow, fonttools and the fonts that docs/pytorch.md lists. Takes about two minutes.
+Needs pillow, fonttools and the fonts that docs/benchmarks/pytorch.md lists. Takes two minutes.
 """
 
 import sys

@@ -1,19 +1,18 @@
 """The last layer and its loss, for a network with very many classes."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from manyclass.torch import exact
-from manyclass.torch.recovery import recover
-from manyclass.torch.row_steps import step_by_rows, take_rows
+from manyclass.torch import exact, sampled, sampling
+from manyclass.torch.labels import IGNORED, assert_range, check_range, flat_labels
+from manyclass.torch.recovery import Batch, recover
+from manyclass.torch.row_steps import step_by_rows
 from manyclass.torch.sampling import Sampler
 from manyclass_core.errors import InputError
-
-IGNORED = -100  # as in F.cross_entropy
 
 
 class ProjectedSoftmax(nn.Module):
@@ -57,6 +56,7 @@ class ProjectedSoftmax(nn.Module):
         self.weight = nn.Parameter(empty(n_classes, self.width))
         self.bias = nn.Parameter(empty(n_classes))
         self.register_buffer("counts", torch.empty(n_classes, dtype=torch.int64, device=device))
+        self.sampler = Sampler(n_classes, sampling.RIVALS, device)
         self.reset_parameters()
         # Already now, since the first forward pass may be inside an optimiser's step.
         step_by_rows(self.weight, self.bias)
@@ -64,6 +64,15 @@ class ProjectedSoftmax(nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
         step_by_rows(self.weight, self.bias)
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        # Release 0.1 saved no sampler, and a new one soon learns what that knew.
+        if (counts := state.get(f"{prefix}counts")) is not None:
+            inner = f"{prefix}sampler."
+            if not any(name.startswith(inner) for name in state):
+                fresh = Sampler(self.n_classes, sampling.RIVALS, counts.device)
+                state.update(fresh.state_dict(prefix=inner))
+        super()._load_from_state_dict(state, prefix, *rest)
 
     def reset_parameters(self) -> None:
         if self.projection is not None:
@@ -73,7 +82,7 @@ class ProjectedSoftmax(nn.Module):
         nn.init.uniform_(self.weight, -bound, bound)
         nn.init.zeros_(self.bias)
         self.counts.zero_()
-        self.sampler = Sampler(self.n_classes)
+        self.sampler.reset_parameters()
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.n_classes}, width={self.width}, draws={self.draws}"
@@ -87,17 +96,13 @@ class ProjectedSoftmax(nn.Module):
         """
         if reduction not in ("mean", "sum", "none"):
             raise InputError(f"reduction must be mean, sum or none, not {reduction!r}")
-        rows, labels = self.labelled(x, y)
-        vectors = self.project(rows)
-        if self.training:
-            losses: Tensor = self._training_losses(vectors, labels)
-        else:
-            losses, hits = exact.score(vectors, self.weight, self.bias, labels)
-            if self.tally:
-                self.tally(losses, hits)
+        labels = flat_labels(x, y)
+        vectors = self.project(x).reshape(-1, self.width)
+        losses = (self._training_losses if self.training else self._exact_losses)(vectors, labels)
         if reduction == "none":
-            return losses.new_zeros(y.shape).masked_scatter(y != IGNORED, losses)
-        return losses.mean() if reduction == "mean" else losses.sum()
+            return losses.view(y.shape)
+        # Unlike a sum over a count, this has a finite gradient where every label is ignored.
+        return F.nll_loss(-losses[:, None], labels.clamp(max=0), reduction=reduction)
 
     def logits(self, x: Tensor) -> Tensor:
         """(..., n_classes), so only for as many rows as that leaves room for."""
@@ -122,35 +127,42 @@ class ProjectedSoftmax(nn.Module):
         It takes a damped step in the directions that the projection left out. Validation rows set
         the step's length, which may be zero; without `valid`, some of `batches` are held out.
         """
-        return recover(self, batches, valid)
+        checked = self._checked(batches), None if valid is None else self._checked(valid)
+        return recover(self.projection, self.weight, self.bias, self.counts, self.draws, *checked)
 
     def project(self, x: Tensor) -> Tensor:
-        if x.shape[-1:] != (self.in_features,):
-            raise InputError(f"the head takes {self.in_features} features, not {tuple(x.shape)}")
+        self._check_width(x)
         return x if self.projection is None else F.linear(x, self.projection)
 
-    def labelled(self, x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
-        """The rows that are not ignored, as a matrix, and their labels."""
-        if y.is_floating_point() or y.shape != x.shape[:-1]:
-            raise InputError(
-                f"features of shape {tuple(x.shape)} need whole labels of shape "
-                f"{tuple(x.shape[:-1])}, not {y.dtype} of shape {tuple(y.shape)}"
-            )
-        rows, labels = x.reshape(-1, x.shape[-1]), y.reshape(-1).long()
-        if (outside := (labels < 0) | (labels >= self.n_classes)).any():
-            if len(wrong := labels[outside & (labels != IGNORED)]):
-                raise InputError(f"label {int(wrong[0])} is not from 0 to {self.n_classes - 1}")
-            return rows[~outside], labels[~outside]
-        return rows, labels
+    def _check_width(self, x: Tensor) -> None:
+        if x.shape[-1:] != (self.in_features,):
+            raise InputError(f"the head takes {self.in_features} features, not {tuple(x.shape)}")
 
-    # Every batch has its own number of classes, and they are drawn in NumPy.
+    def _checked(self, batches: Iterable[Batch]) -> Iterator[Batch]:
+        """Each batch's labelled rows, as a matrix on the head's device."""
+        for x, y in batches:
+            self._check_width(x)
+            labels = flat_labels(x, y).to(self.weight.device)
+            check_range(labels, self.n_classes)
+            rows, kept = x.reshape(-1, self.in_features).to(labels.device), labels != IGNORED
+            yield rows[kept], labels[kept]
+
+    def _exact_losses(self, vectors: Tensor, labels: Tensor) -> Tensor:
+        check_range(labels, self.n_classes)
+        kept = labels != IGNORED
+        losses, hits = exact.score(vectors[kept], self.weight, self.bias, labels[kept])
+        if self.tally:
+            self.tally(losses, hits)
+        return losses.new_zeros(labels.shape).masked_scatter(kept, losses)
+
     @torch.compiler.disable  # type: ignore[untyped-decorator]
     def _training_losses(self, vectors: Tensor, labels: Tensor) -> Tensor:
         # Activation checkpointing repeats the forward pass within the backward one.
         repeated = torch._C._current_graph_task_id() != -1
-        if not repeated:
-            self.counts.index_add_(0, labels, torch.ones_like(labels))
         if self.draws >= self.n_classes:
+            if not repeated:
+                self._count(labels)
+            vectors = vectors.where(labels[:, None] != IGNORED, 0)
             logits = F.linear(vectors, self.weight, self.bias)
             return F.cross_entropy(logits, labels, reduction="none")
         if repeated:
@@ -159,15 +171,22 @@ class ProjectedSoftmax(nn.Module):
             )
         if self.sparse and self._is_distributed():
             raise InputError("under DistributedDataParallel, make the head with sparse=False")
-        sample = self.sampler.draw(labels, self.counts, self.draws)
-        if self.sparse:
-            weight = take_rows(self.weight, sample.classes, self.sampler.pace)
-            bias = take_rows(self.bias, sample.classes)
-        else:
-            weight, bias = self.weight[sample.classes], self.bias[sample.classes]
-        logits = sample.logits(vectors, weight, bias)
-        self.sampler.remember(sample, logits)
-        return F.cross_entropy(logits, sample.targets, reduction="none")
+        if torch.is_autocast_enabled(vectors.device.type) and vectors.dtype != torch.float64:
+            vectors = vectors.to(torch.get_autocast_dtype(vectors.device.type))
+        self.sampler.prepare(len(labels), self.counts, self.draws)
+        step_by_rows(self.weight, pace=self.sampler.pace)
+        step_by_rows(self.bias)
+        with torch.no_grad():
+            scores = self._score(vectors, labels)
+        return scores.with_gradient(vectors, self.weight, self.bias, self.sparse)
+
+    def _score(self, vectors: Tensor, labels: Tensor) -> sampled.Scores:
+        self._count(labels)
+        return sampled.score(vectors, labels, self.weight, self.bias, self.sampler, self.draws)
+
+    def _count(self, labels: Tensor) -> None:
+        assert_range(labels, self.n_classes)
+        self.counts.index_add_(0, labels.clamp(min=0), (labels != IGNORED).long())
 
     def _is_distributed(self) -> bool:
         """Whether DistributedDataParallel is calling, and is to average the head's gradient."""

@@ -6,22 +6,18 @@ features, and they are rotated and damped afterwards.
 """
 
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor, nn
 
-from manyclass.torch import exact
+from manyclass.torch import exact, sampled
 from manyclass.torch.sampling import Sampler
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import blocks
 
-if TYPE_CHECKING:
-    from manyclass.torch.head import ProjectedSoftmax
-
 Batch = tuple[Tensor, Tensor]
 
-_BATCH = 512
+_BATCH = 512  # within one block of the sampled softmax
 _VALID_ROWS = 4096
 _HELD_EVERY = 8
 _SHRINKAGE = 0.1  # of the mean variance that is left out
@@ -33,40 +29,47 @@ _LENGTHS = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 
 @torch.no_grad()
 def recover(
-    head: ProjectedSoftmax, batches: Iterable[Batch], valid: Iterable[Batch] | None
+    projection: Tensor | None,
+    weight: Tensor,
+    bias: Tensor,
+    counts: Tensor,
+    draws: int,
+    batches: Iterable[Batch],
+    valid: Iterable[Batch] | None,
 ) -> nn.Linear:
-    device = head.weight.device
+    """From a head's tensors, and labelled rows on their device."""
+    in_features = (weight if projection is None else projection).shape[1]
     linear: nn.Linear = nn.utils.skip_init(
-        nn.Linear, head.in_features, head.n_classes, device=device
+        nn.Linear, in_features, len(weight), device=weight.device
     )
-    if head.projection is None:
-        linear.load_state_dict({"weight": head.weight, "bias": head.bias})
-        return linear.to(head.weight.dtype)
+    if projection is None:
+        linear.load_state_dict({"weight": weight, "bias": bias})
+        return linear.to(weight.dtype)
     # The batches are drawn outside `in_float32`, so that a network may make them under autocast.
-    in_float32 = torch.autocast(device.type, enabled=False)
-    duals = _Duals(head, head.projection, linear)
+    in_float32 = torch.autocast(weight.device.type, enabled=False)
+    duals = _Duals(projection, weight, bias, linear)
     held = _Thinned(every=_HELD_EVERY if valid is None else 1)
-    for batch in _checked(head, () if valid is None else valid):
+    for batch in _finite(() if valid is None else valid):
         held.sift(*batch)
-    for batch in _checked(head, batches):
+    for batch in _finite(batches):
+        rows, labels = held.sift(*batch) if valid is None else batch
         with in_float32:
-            duals.add(*(held.sift(*batch) if valid is None else batch))
+            for block in blocks(len(rows), _BATCH):  # Rows that were let go may make it longer.
+                duals.add(rows[block], labels[block], counts, draws)
     if not duals.rows or held.batch is None:
         raise InputError("recovery needs labelled rows to learn from and to validate on")
     with in_float32:
         duals.become_step()
         duals.take_step(*held.batch)
-    return linear.to(head.weight.dtype)
+    return linear.to(weight.dtype)
 
 
-def _checked(head: ProjectedSoftmax, batches: Iterable[Batch]) -> Iterator[Batch]:
-    device = head.weight.device
-    for x, y in batches:
-        rows, labels = head.labelled(x.to(device, torch.float32), y.to(device))
+def _finite(batches: Iterable[Batch]) -> Iterator[Batch]:
+    for rows, labels in batches:
         if not rows.isfinite().all():
             raise InputError("the features to recover from hold NaN or infinity")
         for block in blocks(len(rows), _BATCH):
-            yield rows[block], labels[block]
+            yield rows[block].float(), labels[block]
 
 
 class _Thinned:
@@ -93,29 +96,28 @@ class _Thinned:
 class _Duals:
     """Works in the arrays of the layer that it makes: they hold G, then the step, then the sum."""
 
-    def __init__(self, head: ProjectedSoftmax, projection: Tensor, linear: nn.Linear) -> None:
-        self._head, self._sampler = head, Sampler(head.n_classes)
-        self._projection = projection.float()
-        self._weight, self._bias = head.weight.float(), head.bias.float()
+    def __init__(self, projection: Tensor, weight: Tensor, bias: Tensor, linear: nn.Linear) -> None:
+        self._sampler = Sampler(len(weight), rivals=0, device=weight.device)
+        self._projection, self._weight, self._bias = (
+            projection.float(),
+            weight.float(),
+            bias.float(),
+        )
         self._sums, self._totals = linear.weight.zero_(), linear.bias.zero_()
         self._curvature = torch.zeros_like(self._bias)
         self._origin: Tensor | None = None  # features are summed about it, to keep their digits
         # On the host, since not every accelerator has float64.
-        self._moments = torch.zeros((head.in_features + 1,) * 2, dtype=torch.float64, device="cpu")
+        self._moments = torch.zeros(
+            (linear.in_features + 1,) * 2, dtype=torch.float64, device="cpu"
+        )
         self.rows = 0
 
-    def add(self, rows: Tensor, labels: Tensor) -> None:
-        if not len(rows):
-            return
-        head = self._head
-        sample = self._sampler.draw(labels, head.counts, head.draws)
-        classes = sample.classes
-        logits = sample.logits(
-            rows @ self._projection.T, self._weight[classes], self._bias[classes]
-        )
-        duals = logits.softmax(1).neg_()
-        duals[torch.arange(len(rows), device=rows.device), sample.targets] += 1
-        duals = nn.functional.hardshrink(duals, 1e-12)  # Denormal numbers would slow the product.
+    def add(self, rows: Tensor, labels: Tensor, counts: Tensor, draws: int) -> None:
+        self._sampler.prepare(len(rows), counts, draws)
+        vectors = rows @ self._projection.T
+        scores = sampled.score(vectors, labels, self._weight, self._bias, self._sampler, draws)
+        # Denormal numbers would slow the product.
+        classes, duals = scores.classes[0], nn.functional.hardshrink(-scores.duals[0], 1e-12)
         self._origin = rows.mean(0) if self._origin is None else self._origin
         rows = rows - self._origin
         self._sums.index_add_(0, classes, duals.T @ rows)

@@ -19,6 +19,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_pre_hook,
 )
 
+from manyclass.torch.repeats import summed
 from manyclass_core.errors import InputError
 
 
@@ -37,35 +38,14 @@ _excerpts: WeakKeyDictionary[Optimizer, list[_Excerpt]] = WeakKeyDictionary()
 _own_groups: WeakKeyDictionary[Optimizer, list[dict[str, Any]]] = WeakKeyDictionary()
 
 
-def step_by_rows(*tables: Tensor) -> None:
-    """Mark these parameters. Optimisers treat all others as they always have."""
+def step_by_rows(*tables: Tensor, pace: float = 1.0) -> None:
+    """Mark these parameters. `pace` multiplies Adam's learning rate for their rows.
+
+    Optimisers treat all other parameters as they always have.
+    """
     _hook_optimisers()
     for table in tables:
-        setattr(table, _PACE, 1.0)
-
-
-def take_rows(table: Tensor, rows: Tensor, pace: float = 1.0) -> Tensor:
-    """table[rows], for increasing rows, with a sparse gradient that any optimiser will take.
-
-    `pace` multiplies Adam's learning rate.
-    """
-    step_by_rows(table)
-    setattr(table, _PACE, pace)
-    taken: Tensor = _TakeRows.apply(table, rows)  # type: ignore[no-untyped-call]
-    return taken
-
-
-class _TakeRows(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, table: Tensor, rows: Tensor) -> Tensor:
-        context.shape = table.shape
-        context.save_for_backward(rows)
-        return table.index_select(0, rows)
-
-    @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        parts = context.saved_tensors[0][None], gradient.contiguous(), context.shape
-        return torch.sparse_coo_tensor(*parts, is_coalesced=True, check_invariants=False), None
+        setattr(table, _PACE, pace)
 
 
 @cache
@@ -95,10 +75,12 @@ def _before_step(optimizer: Optimizer, args: Any, kwargs: Any) -> tuple[Any, Any
             loss = closure()
         args, kwargs = args[:1], kwargs | {"closure": lambda: loss}
     for parameters, place in places:
-        _excerpt(optimizer, parameters, place)
-        state = optimizer.state[parameters[place]]
-        if state and _is_adam(optimizer) and _MOMENTUM not in state:
-            state[_MOMENTUM] = torch.zeros_like(parameters[place])
+        table = parameters[place]
+        if table.grad is not None and table.grad.is_sparse:
+            rows, parameters[place] = _excerpt(optimizer, table, table.grad)
+            _excerpts.setdefault(optimizer, []).append(_Excerpt(table, rows, parameters, place))
+        elif _lacks_momentum(optimizer, table):
+            optimizer.state[table][_MOMENTUM] = torch.zeros_like(table)
     if optimizer in _excerpts and _is_adam(optimizer):
         _drop_momentum(optimizer)
     return args, kwargs
@@ -109,7 +91,7 @@ def _after_step(optimizer: Optimizer, *_: object) -> None:
         _write_back(optimizer)
 
 
-@torch.compiler.disable
+@torch.compiler.disable  # type: ignore[untyped-decorator]
 def _refuse_to_compile(tables: list[Tensor]) -> None:
     if any(table.grad is not None and table.grad.is_sparse for table in tables):
         raise InputError(
@@ -118,20 +100,18 @@ def _refuse_to_compile(tables: list[Tensor]) -> None:
         )
 
 
-def _excerpt(optimizer: Optimizer, parameters: list[Tensor], place: int) -> None:
-    table = parameters[place]
-    if table.grad is None or not table.grad.is_sparse:
-        return
-    gradient = table.grad.coalesce()
-    rows = gradient.indices()[0]
+def _excerpt(optimizer: Optimizer, table: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
+    """A row's repeats all take the same step, so it does not matter which is written back."""
+    rows, sums = summed(gradient)
     excerpt = torch.nn.Parameter(table.detach().index_select(0, rows))
-    excerpt.grad = gradient.values()
-    optimizer.state[excerpt] = {
+    excerpt.grad = sums
+    state = optimizer.state[excerpt] = {
         name: value.index_select(0, rows) if _is_shaped_like(table, value) else value
         for name, value in optimizer.state[table].items()
     }
-    _excerpts.setdefault(optimizer, []).append(_Excerpt(table, rows, parameters, place))
-    parameters[place] = excerpt
+    if _lacks_momentum(optimizer, table):
+        state[_MOMENTUM] = torch.zeros_like(excerpt)
+    return rows, excerpt
 
 
 def _drop_momentum(optimizer: Optimizer) -> None:
@@ -174,6 +154,11 @@ def _write_back(optimizer: Optimizer) -> None:
             if state.get(name) is None:
                 state[name] = value.new_zeros(table.shape)
             state[name].index_copy_(0, taken.rows, value)
+
+
+def _lacks_momentum(optimizer: Optimizer, table: Tensor) -> bool:
+    state = optimizer.state[table]
+    return bool(state) and _is_adam(optimizer) and _MOMENTUM not in state
 
 
 def _is_adam(optimizer: Optimizer) -> bool:

@@ -23,15 +23,17 @@ def shared_tensors(module: nn.Module) -> dict[str, Tensor]:
     """The parameters and saved buffers, each once however often it is tied.
 
     They travel as finite float32. A buffer that cannot, such as a mask of infinities, stays as the
-    script built it.
+    script built it. The head's sampler stays with its worker.
     """
     head = head_of(module)
     own = {"weights": head.weight, "bias": head.bias, "counts": head.counts}
     if head.projection is not None:
         own["projection"] = head.projection
-    seen = set(map(id, own.values()))
+    seen = set(map(id, [*own.values(), *head.sampler.buffers()]))
     for name, tensor in module.state_dict(keep_vars=True).items():
-        if isinstance(tensor, Tensor) and id(tensor) not in seen and _travels(name, tensor):
+        if not isinstance(tensor, Tensor) or name.endswith("sampler._extra_state"):
+            continue
+        if id(tensor) not in seen and _travels(name, tensor):
             seen.add(id(tensor))
             own["network." + name.replace("_orig_mod.", "")] = tensor  # torch.compile adds that
     return own

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from manyclass.torch.clipping import clip_grad_norm_
+from manyclass.torch.repeats import add_once
 from manyclass.torch.shared import as_array, assign, head_of, shapes_of, shared_tensors
 from manyclass_core.engine.merge import change
 from manyclass_core.engine.task import Task
@@ -138,9 +139,8 @@ class Trainer:
         def pull_back() -> None:
             for tensor, anchor in anchors.items():
                 if tensor.grad is not None and tensor.grad.is_sparse:
-                    tensor.grad = gradient = tensor.grad.coalesce()
-                    rows = gradient.indices()[0]
-                    gradient.values().add_(tensor[rows] - anchor[rows], alpha=self.proximal)
+                    rows = tensor.grad._indices()[0]
+                    add_once(tensor.grad, self.proximal * (tensor[rows] - anchor[rows]))
                 elif tensor.grad is not None:
                     tensor.grad.add_(tensor - anchor, alpha=self.proximal)
 

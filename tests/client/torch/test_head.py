@@ -49,6 +49,29 @@ def test_on_average_the_sampled_gradient_is_the_full_one_though_labels_are_skewe
     )
 
 
+@pytest.mark.parametrize("rows", [7, 1031])
+def test_where_every_class_is_sure_to_be_scored_each_counts_once(device, rows):
+    """However often it comes as a label, a draw and a rival, in whichever block."""
+    head = ProjectedSoftmax(24, 12, width=8, draws=11, device=device)
+    head.counts[1:] = 10**12  # so that all others are drawn, and class 0 is every block's label
+    head.weight.data.normal_()
+    head(*batch(device, rows, classes=12))
+    head.sampler.own_counts[[0, -1]] = 10**12
+    for _ in range(6):
+        x, y = batch(device, rows, classes=12)
+        y[[0, -1]], y[1], x.data[1] = 0, -100, torch.nan
+        shares, inputs = torch.rand(rows, device=device), [x, head.weight, head.bias]
+        ours = head(x, y, "none")
+        theirs = F.cross_entropy(head.logits(x.nan_to_num()), y, reduction="none")
+        torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=1e-3)
+        torch.testing.assert_close(
+            [each.to_dense() for each in torch.autograd.grad(ours, inputs, shares)],
+            torch.autograd.grad(theirs, inputs, shares),
+            atol=1e-2,
+            rtol=1e-3,
+        )
+
+
 def test_only_the_scored_classes_have_a_gradient_and_dense_ones_are_the_same(device):
     head = ProjectedSoftmax(24, 500, width=8, draws=20, device=device)
     dense = copy.deepcopy(head)
@@ -71,6 +94,16 @@ def test_a_look_alike_that_was_once_drawn_is_scored_from_then_on():
         head(torch.zeros(1, 4), torch.tensor([3])).backward()
         scored.append(77 in head.bias.grad.coalesce().indices())
     assert all(scored[scored.index(True) :])
+
+
+def test_a_label_becomes_a_rival_of_its_closest_rival():
+    head = ProjectedSoftmax(4, 5000, width=None, draws=2)
+    head.bias.data[77] = 5
+    head(torch.zeros(2, 4), torch.tensor([3, 77]))
+    head.sampler.rivals[4000, 0] = 77
+    head(torch.zeros(1, 4), torch.tensor([4000]))
+    head(torch.zeros(1, 4), torch.tensor([77])).backward()
+    assert {3, 4000} <= set(head.bias.grad.coalesce().indices()[0].tolist())
 
 
 def test_accumulated_sparse_gradients_clip_as_dense_ones_do(device):
@@ -123,6 +156,8 @@ def test_a_batch_of_padding_alone_sums_to_nothing(training):
     loss = head(x, torch.full_like(y, -100), "sum")
     loss.backward()
     assert loss == 0 and not x.grad.any()
+    head(x, torch.full_like(y, -100)).backward()  # whose mean is NaN, as F.cross_entropy's is
+    assert not any(each.grad.to_dense().any() for each in (x, head.weight, head.bias))
 
 
 def test_a_saved_head_comes_back_with_its_counts():
@@ -149,9 +184,11 @@ def test_a_bad_batch_is_refused_by_its_cause(x, y, message):
         ProjectedSoftmax(24, 500)(x, y)
 
 
-@pytest.mark.parametrize(("skew", "pace"), [(0, 0.25), (1, 1)])
-def test_the_pace_is_slow_only_where_the_usual_row_has_a_rare_class(skew, pace):
+@pytest.mark.parametrize(("skew", "padding", "pace"), [(0, 0, 0.25), (0, 192, 0.125), (1, 0, 1)])
+def test_the_pace_is_slow_only_where_the_usual_row_has_a_rare_class(skew, padding, pace):
     head, shares = ProjectedSoftmax(4, 4096, draws=8), torch.arange(1.0, 4097) ** -skew
     for _ in range(60):
-        head(torch.ones(256, 4), torch.multinomial(shares, 256, replacement=True))
+        y = torch.multinomial(shares, 256, replacement=True)
+        y[:padding] = -100
+        head(torch.ones(256, 4), y)
     assert head.sampler.pace == pytest.approx(pace, rel=0.05)

@@ -49,6 +49,12 @@ def test_recovery_wins_back_what_the_projection_left_out(device, order):
     assert F.cross_entropy(linear(test), truth) < 0.7 * head.eval()(test, truth)
 
 
+def test_a_long_stream_whose_held_out_rows_are_thinned_recovers_too():
+    x, y = clusters(45_000)
+    head = trained(x[:6000], y[:6000])
+    assert top1(head.recover([(x, y)])(x), y) > top1(head.logits(x), y) + 0.25
+
+
 def test_dead_duplicated_and_offset_features_do_no_harm():
     x, y = clusters(6000)
     x[:, 0], x[:, 1] = 0, x[:, 2]

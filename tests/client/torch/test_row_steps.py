@@ -9,7 +9,8 @@ torch = pytest.importorskip("torch", reason="the torch extra is not installed")
 from torch import optim
 
 from manyclass.torch import ProjectedSoftmax
-from manyclass.torch.row_steps import step_by_rows, take_rows
+from manyclass.torch.repeats import add_once
+from manyclass.torch.row_steps import step_by_rows
 
 OPTIMISERS = {
     "sgd": partial(optim.SGD, lr=0.1),
@@ -26,14 +27,23 @@ def table_of(values):
     return torch.nn.Parameter(values.clone())
 
 
+def take_rows(table, rows, pace=1.0):
+    """table[rows], with a sparse gradient."""
+    step_by_rows(table, pace=pace)
+    if table.ndim == 1:
+        return table.gather(0, rows, sparse_grad=True)
+    return torch.nn.functional.embedding(rows, table, sparse=True)
+
+
 def descend(optimizer, rows_of):
     optimizer.zero_grad()
     rows_of().pow(3).sum().backward()
     optimizer.step()
 
 
+@pytest.mark.parametrize("picks", [[1, 0, 1], [1, 0, 1, 1, 0, 1, 1]], ids=["few", "many"])
 @pytest.mark.parametrize("make", OPTIMISERS.values(), ids=OPTIMISERS)
-def test_scored_rows_move_as_a_parameter_of_their_own_would_and_the_rest_stay(device, make):
+def test_scored_rows_move_as_a_parameter_of_their_own_would_and_the_rest_stay(device, make, picks):
     start, rows = torch.randn(6, 3, device=device), torch.tensor([1, 4], device=device)
     table, own = table_of(start), table_of(start[rows])
     dense, alone = table_of(start), table_of(start)
@@ -41,8 +51,8 @@ def test_scored_rows_move_as_a_parameter_of_their_own_would_and_the_rest_stay(de
     if "betas" in theirs.defaults:
         theirs.param_groups[0]["betas"] = (0.0, 0.999)  # Scored rows go without Adam's momentum.
     for _ in range(3):
-        descend(ours, lambda: torch.cat([take_rows(table, rows), dense]))
-        descend(theirs, lambda: torch.cat([own, alone]))
+        descend(ours, lambda: torch.cat([take_rows(table, rows[picks]), dense]))
+        descend(theirs, lambda: torch.cat([own[picks], alone]))
         ours.load_state_dict(ours.state_dict())
     torch.testing.assert_close(table.detach(), start.index_copy(0, rows, own.detach()))
     torch.testing.assert_close(dense, alone)
@@ -82,6 +92,13 @@ def test_gradients_accumulate_over_batches_and_a_closure_runs_once():
     step_by_rows(table)
     assert optimizer.step(closure) == 7
     assert table.tolist() == [-1, -2, 0, -1] and len(calls) == 1
+
+
+def test_a_term_is_added_once_to_a_row_that_comes_several_times():
+    table, rows = table_of(torch.arange(8.0).view(4, 2)), torch.tensor([3, 1, 3, 3])
+    take_rows(table, rows).sum().backward()
+    add_once(table.grad, table.detach()[rows])
+    assert table.grad.to_dense().flatten().tolist() == pytest.approx([0, 0, 3, 4, 0, 0, 9, 10])
 
 
 def test_the_very_first_forward_pass_may_be_inside_a_closure():

@@ -63,6 +63,12 @@ def test_checkpointing_counts_labels_once_and_a_sampled_head_is_told_to_stay_out
     assert torch.equal(head.counts, y.bincount(minlength=40))
 
 
+def test_second_derivatives_are_refused_rather_than_left_out():
+    x, y = rows(32, 0)
+    with pytest.raises(InputError, match="draws=None"):
+        torch.autograd.grad(Network()(x.requires_grad_(), y), x, create_graph=True)
+
+
 def test_a_compiled_optimiser_step_is_told_to_leave_the_head_out_and_then_works():
     network = Network()
     network(*rows(32, 0)).backward()
