@@ -16,26 +16,26 @@ def summed(gradient: Tensor) -> tuple[Tensor, Tensor]:
         sums = values.new_zeros(gradient.shape).index_add_(0, rows, values)
         rows = rows[:1].repeat(len(gradient)).scatter_(0, rows, rows)
         return rows, sums.index_select(0, rows)
-    places = _leaders(gradient)
+    places = _places(gradient)
     return rows, _sums_at(places, values).index_select(0, places)
 
 
 def each_once(gradient: Tensor) -> Tensor:
     """Each row's sum, among zeros."""
-    return _sums_at(_leaders(gradient), gradient._values())
+    return _sums_at(_places(gradient), gradient._values())
 
 
 def add_once(gradient: Tensor, terms: Tensor) -> None:
     """Add each row's term, which is given for every one of its entries."""
-    leads = _leaders(gradient) == torch.arange(len(terms), device=terms.device)
-    gradient._values().add_(terms * leads.view(-1, *[1] * gradient.dense_dim()))
+    places = _places(gradient)
+    repeats = _sums_at(places, torch.ones_like(places))[places]
+    gradient._values().add_(terms / repeats.view(-1, *[1] * gradient.dense_dim()))
 
 
-def _leaders(gradient: Tensor) -> Tensor:
-    """For each entry, the place of the one that stands for all entries of its row."""
+def _places(gradient: Tensor) -> Tensor:
+    """For each entry, a place that it shares with the others of its row."""
     rows = gradient._indices()[0]
-    entries = torch.arange(len(rows), device=rows.device)
-    return rows.new_empty(len(gradient)).scatter_(0, rows, entries).index_select(0, rows)
+    return torch.searchsorted(rows.sort().values, rows)
 
 
 def _sums_at(places: Tensor, values: Tensor) -> Tensor:

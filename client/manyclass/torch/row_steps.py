@@ -128,7 +128,8 @@ def _drop_momentum(optimizer: Optimizer) -> None:
     for group in _own_groups[optimizer]:
         others = [parameter for parameter in group["params"] if parameter not in paces]
         at_once = group | {"betas": (0.0, group["betas"][1])}
-        optimizer.param_groups += [group | {"params": others}] + [
+        optimizer.param_groups += [group | {"params": others}] if others else []
+        optimizer.param_groups += [
             at_once | {"params": [rows], "lr": paces[rows] * group["lr"]}
             for rows in group["params"]
             if rows in paces
