@@ -9,7 +9,6 @@ in bfloat16. Its learning rate is chosen on validation rows, and falls evenly to
 
 import argparse
 import sys
-import time
 from pathlib import Path
 from statistics import mean
 
@@ -19,7 +18,7 @@ from torch import nn
 
 from benchmarks.make_data import DATA
 from benchmarks.torch_head import WIDTH
-from benchmarks.torch_peers import HEADS, optimizers_for
+from benchmarks.torch_peers import HEADS, descend, optimizers_for
 
 
 def read(folder, device):
@@ -41,18 +40,12 @@ def train(make, rate, seed, rows, flags):
     optimizers = optimizers_for(nn.ModuleList([features, head]), rate)
     order = torch.cat([torch.randperm(len(y), device=y.device) for _ in range(flags.passes)])
     batches = order.split(flags.batch)
-    schedules = [torch.optim.lr_scheduler.LinearLR(each, 1, 0, len(batches)) for each in optimizers]
-    started = time.perf_counter()
-    for batch in batches:
-        with torch.autocast(x.device.type, torch.bfloat16):
-            loss = head(features(x[batch]), y[batch])
-        loss.backward()
-        for optimizer, schedule in zip(optimizers, schedules, strict=True):
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-    loss.item()  # which waits for the device
-    seconds = time.perf_counter() - started
+
+    @torch.autocast(x.device.type, torch.bfloat16)
+    def loss(batch):
+        return head(features(x[batch]), y[batch])
+
+    seconds = descend(optimizers, map(loss, batches), len(batches))
 
     @torch.no_grad()
     def top1(x, y):

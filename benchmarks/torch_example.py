@@ -12,10 +12,9 @@ fonts, and seconds leave out imports and testing.
 import argparse
 import sys
 import tempfile
-import time
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from itertools import chain, islice, repeat
+from itertools import chain, repeat
 from multiprocessing import get_context
 from statistics import mean, median
 
@@ -23,7 +22,7 @@ import psutil
 import torch
 from torch import distributed, nn
 
-from benchmarks.torch_peers import HEADS, optimizers_for
+from benchmarks.torch_peers import HEADS, descend, optimizers_for
 from examples.glyph_network import (
     CLASSES,
     FEATURES,
@@ -51,20 +50,10 @@ def prepare(flags, seed, head, rate, shard=0, shards=1):
     return network, optimizers, loader(train, shard, shards, training=True), (train, valid, test)
 
 
-def descend(flags, module, optimizers, batches):
-    """The usual loop, with a learning rate that falls evenly to zero. Returns its seconds."""
-    steps = round(flags.passes * len(batches))
-    schedules = [torch.optim.lr_scheduler.LinearLR(each, 1, 0, steps) for each in optimizers]
-    started = time.perf_counter()
-    for images, labels in islice(chain.from_iterable(repeat(batches)), steps):
-        loss = module(images.to(flags.device), labels.to(flags.device))
-        loss.backward()
-        for optimizer, schedule in zip(optimizers, schedules, strict=True):
-            optimizer.step()
-            optimizer.zero_grad()
-            schedule.step()
-    loss.item()  # which waits for the device
-    return time.perf_counter() - started
+def train_for_passes(flags, module, optimizers, batches):
+    endless = chain.from_iterable(repeat(batches))
+    losses = (module(*(part.to(flags.device) for part in batch)) for batch in endless)
+    return descend(optimizers, losses, round(flags.passes * len(batches)))
 
 
 def scores(network, rows):
@@ -79,7 +68,8 @@ def scores(network, rows):
 
 def alone(head, rate, flags, seed):
     network, optimizers, batches, rows = prepare(flags, seed, head, rate)
-    return {"seconds": descend(flags, network, optimizers, batches)} | scores(network, rows)
+    seconds = train_for_passes(flags, network, optimizers, batches)
+    return {"seconds": seconds} | scores(network, rows)
 
 
 def worker(flags, seed, endpoint, shards, shard):
@@ -105,7 +95,8 @@ def ddp_rank(flags, seed, folder, rank):
     head = partial(ProjectedSoftmax, sparse=False)
     network, optimizers, batches, rows = prepare(flags, seed, head, FULL_LEARNING_RATE, rank, 2)
     before = psutil.Process().io_counters().write_chars  # which counts what sockets are given
-    seconds = descend(flags, nn.parallel.DistributedDataParallel(network), optimizers, batches)
+    wrapped = nn.parallel.DistributedDataParallel(network)
+    seconds = train_for_passes(flags, wrapped, optimizers, batches)
     sent = psutil.Process().io_counters().write_chars - before
     distributed.destroy_process_group()
     return {"seconds": seconds, "bytes": sent} | ({} if rank else scores(network, rows))

@@ -1,7 +1,9 @@
 """The last layers that `ProjectedSoftmax` is measured against, each with its optimiser."""
 
 import math
+import time
 from functools import partial
+from itertools import islice
 
 import torch
 from torch import nn
@@ -81,3 +83,17 @@ def optimizers_for(module, rate):
     dense = [each for each in module.parameters() if not any(each is other for other in sparse)]
     kinds = (partial(torch.optim.AdamW, fused=True), dense), (torch.optim.SparseAdam, sparse)
     return [kind(parameters, rate) for kind, parameters in kinds if parameters]
+
+
+def descend(optimizers, losses, steps):
+    """The usual loop, with a learning rate that falls evenly to zero. Returns its seconds."""
+    schedules = [torch.optim.lr_scheduler.LinearLR(each, 1, 0, steps) for each in optimizers]
+    started = time.perf_counter()
+    for loss in islice(losses, steps):
+        loss.backward()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            optimizer.zero_grad()
+            schedule.step()
+    loss.item()  # which waits for the device
+    return time.perf_counter() - started
