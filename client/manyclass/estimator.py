@@ -130,10 +130,10 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             predicted, y = predicted.astype(str), y.astype(str)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
-    def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
+    def top_k(self, X: Any, k: int = 5, exact: bool = False) -> tuple[Array, Array]:
         """Each row's k likeliest labels and their probabilities, without rows × classes."""
         features = self._features(X)
-        ranking = self.model_.rank(features, k)
+        ranking = self.model_.rank(features, k, exact=exact)
         return self.classes_[np.argsort(self._places)[ranking.positions]], ranking.probabilities
 
     def predict_proba(self, X: Any) -> Array:

@@ -15,7 +15,7 @@ from manyclass.cli.cluster import Threads, become_service, stop_signal
 from manyclass.cli.data_options import DataPaths, with_read_options
 from manyclass.cli.outputs import check_output
 from manyclass.cli.reading import as_flags
-from manyclass.cli.scoring import ModelPath, RejectRate, load_model
+from manyclass.cli.scoring import Exact, ModelPath, RejectRate, load_model
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.errors import InputError
 from manyclass_core.process import threads_each
@@ -155,6 +155,7 @@ def serve(
     model_path: ModelPath,
     http: flags.Http = "127.0.0.1:8000",
     reject: RejectRate = None,
+    exact: Exact = False,
     token: flags.Token = None,
     token_file: flags.TokenFile = None,
     tls_cert: flags.TlsCert = None,
@@ -173,7 +174,7 @@ def serve(
     given = token or (token_in(token_file) if token_file else None)
     token = (given or secrets.token_hex(24)).strip()
     access = Access(token, tls_cert, tls_key, insecure, tuple(allow_host or ()))
-    live = LiveModel(model_path, reject)
+    live = LiveModel(model_path, reject, exact)
     app, stopping = create_app(live, http, access, threads_each()), stop_signal()
     listener = WebListener(http, access, lambda: app)
     try:
@@ -224,3 +225,11 @@ def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "commonest", ", ".join(commonest)
     unset = "none" if summary.can_reject else "none, and no validation rows to set one by"
     yield "reject rate", str(summary.reject or unset)
+    yield "weights", f"{summary.weight_bits} bits"
+    if (index := summary.index) is None:
+        yield "index", "none: every class is scored"
+        return
+    yield "index", f"a shortlist of about {index.shortlist_for(summary.classes):,} classes"
+    rows = f"{1 - index.other_best:.1%} of {index.rows:,} validation rows"
+    error = f"its probability is off by {index.probability_error:.4f} on average"
+    yield "against --exact", f"the same best class for {rows}; {error}"

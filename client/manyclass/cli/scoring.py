@@ -27,6 +27,9 @@ _OUTPUT_SUFFIXES = {".csv": "csv", ".parquet": "parquet", ".pq": "parquet"}
 _UNWRITTEN_SUFFIXES = (".tsv", ".xlsx", ".npy", ".npz", ".gz")
 
 ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]
+Exact = Annotated[
+    bool, typer.Option("--exact", help="Score every class, even if the model has an index.")
+]
 RejectRate = Annotated[
     float | None,
     typer.Option(metavar="RATE", help="Turn away this share of known rows. [default: as saved]"),
@@ -45,11 +48,12 @@ def evaluate(
         typer.Option(metavar="K", min=1, help="Precision and recall at K. [default: 1, 3, 5]"),
     ] = None,
     reject: RejectRate = None,
+    exact: Exact = False,
 ) -> None:
     """Score a model on labelled rows."""
     from manyclass_core.scoring.evaluation import Evaluation
 
-    model = load_model(model_path, reject)
+    model = load_model(model_path, reject, exact)
     evaluation = Evaluation(model, at or (1, 3, 5))
     for _ in _each_block(evaluation.add, model, data, options, evaluation.depth):
         pass
@@ -72,6 +76,7 @@ def predict(
         typer.Option(help="[default: by the suffix of --out, else jsonl]"),
     ] = None,
     reject: RejectRate = None,
+    exact: Exact = False,
 ) -> None:
     """Give each row's likeliest classes, in the order of the input."""
     from manyclass_core.data.read import expand
@@ -83,7 +88,7 @@ def predict(
     suffix = out.suffix.lower() if out else ""
     if suffix in _UNWRITTEN_SUFFIXES and not out_format:
         raise InputError(f"--out takes a .jsonl, .csv or .parquet file, not {suffix}")
-    model, files = load_model(model_path, reject), expand(data)
+    model, files = load_model(model_path, reject, exact), expand(data)
     k = len(model.classes) if top == "all" else int(top)
     options = replace(options, labelled=False, weight=None, group=None)
     blocks = _each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
@@ -96,10 +101,10 @@ def predict(
         write(blocks, file)
 
 
-def load_model(path: Path, reject: float | None = None) -> Model:
+def load_model(path: Path, reject: float | None = None, exact: bool = False) -> Model:
     from manyclass_core.model.model import Model
 
-    model = Model.load(path)
+    model = Model.load(path).without_index() if exact else Model.load(path)
     return model if reject is None else model.rejecting(reject)
 
 

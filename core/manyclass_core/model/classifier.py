@@ -1,12 +1,15 @@
 """What a model consists of: an encoder, then one weight row and one bias a class."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from manyclass_core.data.options import Kind, Reading, ReadOptions
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.enrolment import Enrolment, Scatter
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.model.quantised import QuantisedWeights
+from manyclass_core.model.searching import Searcher
 from manyclass_core.numerics.arrays import Array, Arrays
 
 
@@ -16,7 +19,7 @@ class Classifier:
 
     classes: Array
     encoder: Encoder
-    weights: Array  # classes × encoded width, float32
+    weights: Array | QuantisedWeights  # classes × encoded width, float32
     bias: Array
     counts: Array  # training rows of each class, float32
     enrolment: Enrolment | None = None  # what adding a class later needs from the recipe
@@ -32,6 +35,11 @@ class Classifier:
     @property
     def kind(self) -> Kind:
         return self.encoder.kind
+
+    @cached_property
+    def searcher(self) -> Searcher | None:
+        """If the model has an index."""
+        return Searcher.of(self.weights, self.bias)
 
     def read_options(self, given: ReadOptions | None = None) -> ReadOptions:
         """For reading rows as the training rows were, unless the `given` options say otherwise."""

@@ -17,7 +17,7 @@ MOST_INLINE_BYTES = 1 << 30
 
 def to_linear(model: Classifier) -> tuple[Array, Array]:
     encoder = _dense_encoder(model)
-    weights, bias = model.weights @ encoder.basis.T, model.bias.copy()
+    weights, bias = model.weights[:] @ encoder.basis.T, model.bias.copy()
     for block in blocks(len(bias), 4096):
         bias[block] -= weights[block] @ encoder.centre
     return weights, bias
@@ -81,11 +81,11 @@ def save_onnx(model: Classifier, path: Path, k: int) -> None:
     )
     with ExitStack() as drafts:
         draft = drafts.enter_context(replacing(path))
-        if model.weights.nbytes <= MOST_INLINE_BYTES:
-            weights.raw_data = model.weights.tobytes()
+        if (matrix := model.weights[:]).nbytes <= MOST_INLINE_BYTES:
+            weights.raw_data = matrix.tobytes()
         else:
             beside = path.with_name(f"{path.name}.data")
-            model.weights.tofile(drafts.enter_context(replacing(beside)))
+            matrix.tofile(drafts.enter_context(replacing(beside)))
             weights.data_location = TensorProto.EXTERNAL
             weights.external_data.add(key="location", value=beside.name)
         draft.write_bytes(onnx_model.SerializeToString())

@@ -6,6 +6,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from manyclass_core.data.objects import as_labels, as_rows
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
@@ -13,6 +15,7 @@ from manyclass_core.errors import InputError
 from manyclass_core.model import export, storage
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.familiarity import LEAST_ROWS, Familiarity
+from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.ranking import Ranking, rank
 from manyclass_core.model.shortlist import all_logits
 from manyclass_core.numerics.arrays import Array, Arrays
@@ -28,22 +31,27 @@ class Model(Classifier):
     def __repr__(self) -> str:
         return f"<Model of {len(self.classes):,} classes, for {self.kind} rows>"
 
-    def top_k(self, X: Any, k: int = 5) -> tuple[Array, Array]:
-        """Each row's k likeliest labels and their probabilities, best first, both rows × k."""
-        ranking = self.predict(X, k)
+    def top_k(self, X: Any, k: int = 5, exact: bool = False) -> tuple[Array, Array]:
+        """Each row's k likeliest labels and their probabilities, best first, both rows × k.
+
+        A model that has an index uses it, unless `exact` asks for every class to be scored.
+        """
+        ranking = self.predict(X, k, exact)
         return ranking.labels, ranking.probabilities
 
-    def predict(self, X: Any, k: int = 5) -> Ranking:
+    def predict(self, X: Any, k: int = 5, exact: bool = False) -> Ranking:
         """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`."""
-        return self.rank(as_rows(X, options=self.read_options()).features, k)
+        return self.rank(as_rows(X, options=self.read_options()).features, k, exact=exact)
 
-    def rank(self, features: Features, k: int = 5, truth: Ragged | None = None) -> Ranking:
+    def rank(
+        self, features: Features, k: int = 5, truth: Ragged | None = None, exact: bool = False
+    ) -> Ranking:
         """`predict` for rows already checked. `truth` holds each row's true class positions."""
-        return rank(self, features, k, truth)
+        return rank(self, features, k, truth, exact)
 
     def logits(self, features: Features) -> Array:
         """rows × classes, so only for as many rows as that leaves room for."""
-        return all_logits(self.encoder.encode(features), self.weights, self.bias)
+        return all_logits(self.encoder.encode(features), np.asarray(self.weights), self.bias)
 
     def add_classes(self, X: Any, y: Any = None, weights: Any = None) -> Model:
         """This model with the classes in `y` too, each enrolled from its rows with no training."""
@@ -78,6 +86,12 @@ class Model(Classifier):
                 "give it some with `manyclass reject MODEL RATE --known DATA`"
             )
         return replace(self, reject=rate or None)
+
+    def without_index(self) -> Self:
+        """This model, set to score every class always."""
+        if not isinstance(self.weights, QuantisedWeights):
+            return self
+        return replace(self, weights=self.weights.indexed(None))
 
     def save(self, path: str | PathLike[str], int8: bool = False) -> None:
         """Write one safetensors file, whole or not at all. `int8` rounds the class weights."""

@@ -1,12 +1,7 @@
 """What a model says about a block of rows."""
 
-import math
-import threading
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, cached_property
-from typing import Any
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -15,8 +10,11 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError, RowError
 from manyclass_core.model.classifier import Classifier
+from manyclass_core.model.cores import on_all_cores
 from manyclass_core.model.encoders.base import Encoded
+from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.familiarity import cues_of, evidence_of
+from manyclass_core.model.searching import SEARCHED_ROWS
 from manyclass_core.model.shortlist import (
     BLOCK_ROWS,
     FEW_LOGITS,
@@ -27,7 +25,7 @@ from manyclass_core.model.shortlist import (
 from manyclass_core.numerics.arrays import Array, blocks, lengths_of
 from manyclass_core.numerics.logistic import log_sum_exp
 
-_all_cores = threading.Lock()
+_WORTH_RESTORING = 100  # rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,29 +74,40 @@ class Ranking(Shortlist):
         return lengths_of(self.model.weights[classes])
 
 
-def rank(model: Classifier, features: Features, k: int, truth: Ragged | None) -> Ranking:
+def rank(
+    model: Classifier, features: Features, k: int, truth: Ragged | None, exact: bool
+) -> Ranking:
     if k < 1:
         raise InputError(f"the number of classes to return must be at least 1, not {k}")
-    rows, k = len(features), min(k, len(model.weights))
-    if truth is None:
-        truth = Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
-    few = rows * len(model.weights) <= FEW_LOGITS
+    rows, k, encode = len(features), min(k, len(model.bias)), model.encoder.encode
+    few = rows * len(model.bias) <= FEW_LOGITS
+    if rows and not exact and model.searcher and model.searcher.helps(k):
+        find, size, few = partial(model.searcher.shortlist, k=k), SEARCHED_ROWS, False
+        # One bit of difference in a vector could change its shortlist.
+        encode = model.encoder.encode_each if isinstance(model.encoder, DenseEncoder) else encode
+    else:
+        score, size = (plain_shortlist, 8 * BLOCK_ROWS) if few else (tiled_shortlist, BLOCK_ROWS)
+        # Quantised weights are restored tile by tile for many rows, and once for all for few.
+        weights = model.weights if rows >= _WORTH_RESTORING else np.asarray(model.weights)
+        find = partial(score, weights=weights, bias=model.bias, k=k)
 
     def rank_block(block: slice) -> tuple[Array, ...]:
         with np.errstate(over="ignore", invalid="ignore"):
-            encoded = model.encoder.encode(features[block])
+            encoded = encode(features[block])
             lengths = np.linalg.norm(encoded.vectors, axis=1).astype(np.float64)
         for row in block.start + np.flatnonzero(~np.isfinite(lengths)):
             raise RowError(int(row), "its features are too far from the training rows' to score")
-        found = (plain_shortlist if few else tiled_shortlist)(encoded, model.weights, model.bias, k)
-        true_logits = _logits_of(truth[block], encoded, model)
+        found = find(encoded)
+        true_logits = lengths[:0] if truth is None else _logits_of(truth[block], encoded, model)
         return found.positions, found.logits, found.rest, lengths, true_logits
 
     if few:
-        parts = [rank_block(block) for block in blocks(max(rows, 1), 8 * BLOCK_ROWS)]
+        parts = [rank_block(block) for block in blocks(max(rows, 1), size)]
     else:
-        parts = _on_all_cores(rank_block, rows)
+        parts = on_all_cores(rank_block, rows, size)
     positions, logits, rest, lengths, true_logits = map(np.concatenate, zip(*parts, strict=True))
+    if truth is None:
+        truth = Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
     return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
 
 
@@ -108,28 +117,3 @@ def _logits_of(truth: Ragged, encoded: Encoded, model: Classifier) -> Array:
     if encoded.extra_logits is not None and len(rows):
         logits += encoded.extra_logits.at(truth).sum(axis=1)
     return np.where(classes == UNKNOWN, -np.inf, logits)
-
-
-def _on_all_cores[T](job: Callable[[slice], T], rows: int) -> list[T]:
-    """Run blocks of rows on as many threads as BLAS has, each with a single-threaded BLAS.
-
-    Left to its own threads, BLAS would idle them all while one core sifts its product.
-    """
-    threads = min((library.num_threads for library in _blas().lib_controllers), default=1)
-    count = threads * math.ceil(rows / (threads * BLOCK_ROWS))
-    parts = list(blocks(rows, max(math.ceil(rows / count), 32)))
-    # The limit below holds for the whole process. A second caller keeps to its own thread.
-    if threads == 1 or len(parts) == 1 or not _all_cores.acquire(blocking=False):
-        return [job(part) for part in parts]
-    try:
-        with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-            return list(pool.map(job, parts))
-    finally:
-        _all_cores.release()
-
-
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")

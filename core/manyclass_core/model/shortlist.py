@@ -35,13 +35,13 @@ class Shortlist:
     rest: Array  # log Σ exp(logit) over the other classes, float64
 
 
-def all_logits(encoded: Encoded, weights: Array, bias: Array) -> Array:
+def all_logits(encoded: Encoded, weights: Weights, bias: Array) -> Array:
     _, logits = next(_tiles(encoded, weights, len(bias), len(bias)))
     logits += bias
     return logits
 
 
-def plain_shortlist(encoded: Encoded, weights: Array, bias: Array, k: int) -> Shortlist:
+def plain_shortlist(encoded: Encoded, weights: Weights, bias: Array, k: int) -> Shortlist:
     """For at most FEW_LOGITS logits."""
     logits = all_logits(encoded, weights, bias)
     positions = np.argpartition(logits, -k)[:, -k:]

@@ -10,6 +10,7 @@ import numpy as np
 
 from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
+from manyclass_core.io.compression import compressed, expanded
 from manyclass_core.io.tensor_file import load_metadata, load_tensors, save_tensors
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoder
@@ -17,34 +18,41 @@ from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.enrolment import Scatter, enrolment_from_json, enrolment_to_json
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
 from manyclass_core.numerics.quantisation import dequantised, quantised
 
 FORMAT_VERSION = 2
 _FORMAT = "manyclass.model"
 _ROUNDED = ("weights", "landmarks.means", "encoder.table")
+_WORTH_COMPRESSING = 1 << 20  # bytes, in a large model
+_NOISE = ("quantised.", "learned", "network.")  # which would hardly shrink
 
 
 def save(model: Classifier, path: Path, int8: bool) -> None:
-    # Rounded weights do not tell the class means well enough to fit a basis to.
-    arrays = to_arrays(replace(model, scatter=None, learned=None) if int8 else model)
+    arrays = to_arrays(_for_int8(model) if int8 else model)
     for name in arrays.keys() & set(_ROUNDED if int8 else ()):
         arrays[name], arrays[f"steps.{name}"] = quantised(arrays[name])
+    if isinstance(model.weights, QuantisedWeights):
+        large = [name for name, own in arrays.items() if own.nbytes >= _WORTH_COMPRESSING]
+        chosen = {name: arrays.pop(name) for name in large if not name.startswith(_NOISE)}
+        arrays |= prefixed("zstd", compressed(chosen))
     save_tensors(path, arrays, {"format": _FORMAT, "format_version": str(FORMAT_VERSION)})
 
 
 def load(path: Path, mapped: bool) -> dict[str, Any]:
     """The fields of the file's Classifier."""
     arrays, _ = load_tensors(path, mapped, needs_checksum=lambda metadata: _version(metadata) > 1)
-    for array in arrays.values():
-        array.flags.writeable = False
     try:
+        arrays |= expanded(under("zstd", arrays))
+        for array in arrays.values():
+            array.flags.writeable = False
         for name, steps in under("steps", arrays).items():
             arrays[name] = dequantised((arrays[name], steps))
         return from_arrays(arrays)
     except KeyError as error:
         raise InputError(f"{path}: a damaged model ({error} is missing)") from error
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OSError) as error:
         raise InputError(f"{path}: a damaged model ({error})") from error
 
 
@@ -63,7 +71,7 @@ def to_arrays(model: Classifier) -> Arrays:
     }
     return {
         "about": np.frombuffer(json.dumps(about, sort_keys=True).encode(), np.uint8),
-        "weights": model.weights,
+        **_weights_to_arrays(model.weights),
         "bias": model.bias,
         "counts": model.counts,
         **prefixed("classes", names_to_arrays(model.classes)),
@@ -80,7 +88,8 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
     """The fields of a Classifier."""
     about = json.loads(arrays["about"].tobytes())
     classes = names_from_arrays(under("classes", arrays))
-    weights, bias, counts = arrays["weights"], arrays["bias"], arrays["counts"]
+    own, bias, counts = under("quantised", arrays), arrays["bias"], arrays["counts"]
+    weights = QuantisedWeights.from_arrays(own) if own else arrays["weights"]
     if not classes.shape == weights.shape[:-1] == bias.shape == counts.shape:
         raise ValueError("its classes, weights, bias and counts differ in length")
     encoder = _encoder_named(about["encoder"]).from_arrays(under("encoder", arrays))
@@ -102,6 +111,20 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "learned": arrays.get("learned"),
         "network": under("network", arrays),
     }
+
+
+def _weights_to_arrays(weights: Array | QuantisedWeights) -> Arrays:
+    if isinstance(weights, QuantisedWeights):
+        return prefixed("quantised", weights.to_arrays())
+    return {"weights": weights}
+
+
+def _for_int8(model: Classifier) -> Classifier:
+    weights = model.weights
+    if isinstance(weights, QuantisedWeights) and weights.bits > 8:
+        weights = QuantisedWeights.of(weights[:], 8).indexed(weights.agreement)
+    # Rounded weights do not tell the class means well enough to fit a basis to.
+    return replace(model, weights=weights, scatter=None, learned=None)
 
 
 def _version(metadata: Mapping[str, str]) -> int:

@@ -8,7 +8,9 @@ import numpy as np
 from manyclass_core.data.labels import as_strings
 from manyclass_core.data.rows import Kind
 from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.model.index.sketches import Agreement
 from manyclass_core.model.model import Model
+from manyclass_core.model.quantised import QuantisedWeights
 
 _COMMONEST = 5
 
@@ -27,20 +29,22 @@ class Summary:
     can_reject: bool
     reject: float | None
     memory_bytes: int
+    weight_bits: int
+    index: Agreement | None
 
     @classmethod
     def of(cls, model: Model) -> Self:
         encoder, counts = model.encoder, np.rint(model.counts).astype(np.int64)
         order = np.argsort(-counts, kind="stable")
         most, median, least = counts[order[[0, len(order) // 2, -1]]].tolist()
-        commonest = order[:_COMMONEST]
+        commonest, weights = order[:_COMMONEST], model.weights
         names = as_strings(model.classes[commonest])
         return cls(
             kind=model.kind,
             features=len(encoder.centre) if isinstance(encoder, DenseEncoder) else None,
             columns=list(model.columns),
             reading=dict(model.reading),
-            encoded_width=model.weights.shape[1],
+            encoded_width=weights.shape[1],
             classes=len(counts),
             training_rows=int(counts.sum()),
             rows_a_class={"least": least, "median": median, "most": most},
@@ -48,4 +52,6 @@ class Summary:
             can_reject=model.familiarity is not None,
             reject=model.reject,
             memory_bytes=sum(array.nbytes for array in model.to_arrays().values()),
+            weight_bits=weights.bits if isinstance(weights, QuantisedWeights) else 32,
+            index=model.searcher.index.agreement if model.searcher else None,
         )

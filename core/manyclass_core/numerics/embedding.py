@@ -138,3 +138,11 @@ def _typed_prefetch(_: Any, array: Any, index: Any) -> Any:
 
 
 _prefetch: Any = intrinsic(_typed_prefetch)
+
+
+@kernel
+def prefetch_dense_row(matrix: Array, row: int) -> None:
+    """Of a contiguous matrix, wherever in a cache line the row starts."""
+    width, line = matrix.shape[1], CACHE_LINE // matrix.itemsize
+    for j in range(0, width + line - 1, line):
+        _prefetch(matrix, row * width + min(j, width - 1))

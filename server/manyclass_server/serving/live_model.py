@@ -19,8 +19,8 @@ _log = logging.getLogger(__name__)
 class LiveModel:
     """A request takes `model` once and keeps it, so a swap never shows halfway through one."""
 
-    def __init__(self, path: Path, reject: float | None = None) -> None:
-        self._path, self._reject = path, reject
+    def __init__(self, path: Path, reject: float | None = None, exact: bool = False) -> None:
+        self._path, self._reject, self._exact = path, reject, exact
         self._seen = self._stamp()
         self.model, self.loaded, self.stale = self._load(), time.time(), False
 
@@ -41,8 +41,10 @@ class LiveModel:
 
     def _load(self) -> Model:
         model = Model.load(self._path)
+        model = model.without_index() if self._exact else model
+        model = model if self._reject is None else model.rejecting(self._reject)
         model.rank(_blank_row(model))
-        return model if self._reject is None else model.rejecting(self._reject)
+        return model
 
     def _stamp(self) -> tuple[int, ...] | None:
         with suppress(OSError):

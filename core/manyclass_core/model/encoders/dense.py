@@ -42,11 +42,18 @@ class DenseEncoder:
         return "dense"
 
     def encode(self, features: Features) -> Encoded:
+        return Encoded(self._centred(features) @ self.basis)
+
+    def encode_each(self, features: Features) -> Encoded:
+        """Slower, but a row's rounding does not depend on its batch, as it does in BLAS."""
+        return Encoded(np.vecmat(np.ascontiguousarray(self._centred(features)), self.basis))
+
+    def _centred(self, features: Features) -> Array:
         if not isinstance(features, np.ndarray):
             raise InputError(f"the model takes dense rows, but these are {kind_of(features)}")
         if (width := features.shape[1]) != len(self.centre):
             raise InputError(f"the model takes {len(self.centre)} features, but rows have {width}")
-        return Encoded(centred(features, self.centre, self.bounds) @ self.basis)
+        return centred(features, self.centre, self.bounds)
 
     def for_classes(self, sources: Array) -> Self:
         return self

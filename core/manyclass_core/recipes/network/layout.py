@@ -98,7 +98,7 @@ def arrays_of(model: Model) -> Arrays:
     """The inverse of `model_of`."""
     if model.enrolment or not isinstance(model.encoder, DenseEncoder):
         raise InputError("the model was not trained as part of a network")
-    arrays = {"weights": model.weights, "bias": model.bias, "counts": model.counts}
+    arrays = {"weights": model.weights[:], "bias": model.bias, "counts": model.counts}
     if (basis := model.encoder.basis).shape[1] < len(basis):
         arrays["projection"] = basis.T
     return arrays | prefixed("network", model.network)

@@ -151,7 +151,7 @@ def _reach(run: Run, state: PaperState, name: str, found: Validation | None) -> 
     score, shard_scores = scores_of(found, run.shards)
     model = state.model() if is_better(run, score, run.progress.kept) else None
     if model and found:
-        model = replace(model, familiarity=found.familiarity(lengths_of(model.weights)))
+        model = replace(model, familiarity=found.familiarity(lengths_of(model.weights[:])))
     record(run, name, score, shard_scores, model)
 
 

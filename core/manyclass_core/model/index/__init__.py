@@ -1,0 +1,1 @@
+"""Finds a row's likeliest classes without scoring them all."""
