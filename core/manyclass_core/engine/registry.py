@@ -10,6 +10,7 @@ _HOMES = {
     "sparse": "recipes.sparse.plan",
     "paper": "recipes.paper.plan",
     "network": "recipes.network.plan",
+    "index": "training.indexing",
     "updating": "updating.continuing",
 }
 

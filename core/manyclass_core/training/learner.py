@@ -12,6 +12,7 @@ from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.calibration import Parameter
 from manyclass_core.training.folds import Folds
+from manyclass_core.training.indexing import Compaction
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import SplitRule
@@ -58,6 +59,7 @@ class Course:
     norms: Array | None = None  # that go with the forecast
     baseline: Array | None = None  # the closed form's losses, which a later model must beat
     fold: int = 0
+    compaction: Compaction | None = None  # of a large model
 
 
 @dataclass(eq=False, kw_only=True)

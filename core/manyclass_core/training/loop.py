@@ -18,6 +18,7 @@ from manyclass_core.engine.progress import Phase
 from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
 from manyclass_core.training.calibration import best_temperature, fit_values, modest_temperature
+from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
 from manyclass_core.training.learner import (
     CLOSED_FORM,
     RECOVERY,
@@ -112,6 +113,9 @@ class StageLoop[L: Learner]:
             if kept and other.score and other.score.log_loss < kept.log_loss:
                 note = f"The lead of the {other.name} was too slight to count, so it was not kept."
                 run.progress.notes.append(note)
+        if run.progress.classes >= LEAST_CLASSES and state.data.representative:
+            judged = state.folds[0], course.validation, state.norms()
+            course.compaction = yield from choose_compaction(run, state.model(), *judged)
         refit = state.folds.refit and run.has_time_for(run.seconds * len(state.folds))
         if refit and state.folds.finer and len(course.kept) == 1 and course.validation:
             # The less a fold holds out, the more its model is like the final one.
@@ -245,6 +249,7 @@ def _finish(run: Run, state: Learner) -> Then:
             if factor > 1 / _MOST_GAIN:
                 break
     model = replace(_inheriting(run, state, None), familiarity=familiarity)
+    model = compacted(run, model, course.compaction)
     run.best = replace(
         model, reject=state.data.reject if familiarity else None, learned=state.data.learned
     )

@@ -13,6 +13,7 @@ from manyclass_core.engine.work import Shard
 from manyclass_core.errors import InputError
 from manyclass_core.model.learned import renumbered
 from manyclass_core.model.model import Model
+from manyclass_core.model.quantised import stored_like
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.settings import Settings
 
@@ -42,7 +43,7 @@ def remove_classes(model: Model, names: Array) -> Model:
         model,
         classes=model.classes[sources],
         encoder=model.encoder.for_classes(sources),
-        weights=model.weights[sources],
+        weights=stored_like(model.weights, model.weights[sources]),
         bias=model.bias[sources],
         counts=model.counts[sources],
         prototypes=model.prototypes and model.prototypes.for_classes(sources),

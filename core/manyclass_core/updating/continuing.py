@@ -12,6 +12,7 @@ from manyclass_core.model.enrolment import DenseEnrolment
 from manyclass_core.model.learned import MOST_KEYS, among, classes_in, renumbered
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.indexing import compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run
 from manyclass_core.updating.dense import continue_dense, enrol_dense
@@ -55,6 +56,7 @@ def add_classes(run: Run, state: None) -> Then:
     mass = np.where(data.old_counts > 0, data.mass, np.maximum(data.mass, np.median(old.counts)))
     data = replace(data, mass=mass, representative=False)
     model = yield from (enrol_dense if old.kind == "dense" else enrol_sparse)(run, data, old)
+    model = compacted(run, model, None)
     run.best = replace(model, familiarity=old.familiarity, reject=old.reject, learned=data.learned)
     return None
 
