@@ -3,15 +3,47 @@
 An example's key is the high bits of its row's hash, over its class's position.
 """
 
+from typing import Any
+
 import numpy as np
 
 from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.ragged import Ragged
+from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.numerics.arrays import Array
+
+u32, u64 = np.uint32, np.uint64
 
 _CLASS_BITS = np.uint64(26)
 _CLASS_MASK = np.uint64((1 << 26) - 1)
 # Past this many examples a model keeps no keys.
 MOST_KEYS = 1 << 23
+
+
+def hashes_of(features: Features) -> Array:
+    """Of each row, as uint64. Saved models depend on these."""
+    words = words_of(features)
+    places = np.arange(1, len(words.values) + 1) - np.repeat(words.starts[:-1], words.lengths)
+    sums = np.zeros(len(places) + 1, u64)
+    np.cumsum(scrambled(places.view(u64) << u64(32) | words.values), out=sums[1:])
+    hashes: Array = scrambled(np.diff(sums[words.starts]) + u64(1))
+    return hashes
+
+
+def words_of(features: Features | Ragged) -> Ragged:
+    if isinstance(features, Ragged):
+        return Ragged(features.values.astype(u32), features.starts)
+    if isinstance(features, Sparse):
+        words = features.indices.values.astype(u32) * u32(0x9E3779B1) + features.values.view(u32)
+        return Ragged(words, features.indices.starts)
+    words = features.astype(np.float32, order="C").view(u32)
+    return Ragged(words.ravel(), np.arange(len(words) + 1) * words.shape[1])
+
+
+def scrambled(x: Any) -> Any:
+    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
+    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
+    return x ^ (x >> u64(32))
 
 
 def keys_of(hashes: Array, classes: Array) -> Array:
@@ -29,6 +61,24 @@ def renumbered(keys: Array, places: Array) -> Array:
     moved = places[classes_in(keys)]
     kept: Array = keys_of(keys, moved)[moved != UNKNOWN]
     return kept
+
+
+def recalled(hashes: Array, ordered: Array) -> Ragged:
+    """The classes that each row has among these keys, which are in increasing order."""
+    lowest = hashes >> _CLASS_BITS << _CLASS_BITS
+    firsts, stops = (
+        ordered.searchsorted(lowest),
+        ordered.searchsorted(lowest | _CLASS_MASK, "right"),
+    )
+    lists = Ragged.from_lengths(firsts, stops - firsts)
+    places = np.repeat(firsts - lists.starts[:-1], lists.lengths) + np.arange(lists.starts[-1])
+    return Ragged(classes_in(ordered[places]), lists.starts)
+
+
+def disputed(ordered: Array) -> float:
+    """The share of these keys, in increasing order, that give their row a further class."""
+    rows = ordered >> _CLASS_BITS
+    return float(np.mean((rows[1:] == rows[:-1]) & (ordered[1:] != ordered[:-1])))
 
 
 def among(keys: Array, ordered: Array) -> Array:

@@ -52,20 +52,29 @@ def fit_values(found: Validation, parameters: Sequence[Parameter]) -> list[float
     values, optional = np.zeros(len(parameters)), np.array([own.optional for own in parameters])
 
     def fit(chosen: Array) -> Array:
-        fitted = values.copy()
-        given = logits, terms[chosen], targets, weights, values[chosen], spreads[chosen]
+        fitted, fixed = (
+            values.copy(),
+            logits + np.tensordot(values * ~chosen, terms, 1).astype("f4"),
+        )
+        given = fixed, terms[chosen], targets, weights, values[chosen], spreads[chosen]
         fitted[chosen] = fit_logit(*given)
         return fitted
 
-    values = fit(~optional)
-    values[0] = max(values[0], _LEAST_GAIN - 1)
+    # A band that would turn against the classes is held at its least, and the others fitted anew.
+    plain = np.array(
+        [bool(own.bands) and own.gain is None and not own.signed for own in parameters]
+    )
+    free = ~optional
+    while free.any() and (low := plain & ((fitted := fit(free)) < _LEAST_GAIN - 1) & free).any():
+        values[low], free = _LEAST_GAIN - 1, free & ~low
+    values[free] = fitted[free]
     if optional.any():
         spreads[[bool(own.bands) and own.optional for own in parameters]] *= 1 + values[0]
         full = fit(np.ones_like(optional))
-        plain, richer = (
+        simple, richer = (
             found.under(*effect(parameters, own, found.bias)) for own in (values, full)
         )
-        values = full if richer.beats(plain.losses) else values
+        values = full if richer.beats(simple.losses) else values
     return [float(value) for value in values]
 
 

@@ -12,11 +12,12 @@ from typing import Any
 import numpy as np
 
 from manyclass_core.data.ragged import Ragged, Strings
-from manyclass_core.data.rows import Features, Rows, Sparse
+from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.work import Work
 from manyclass_core.io.spill import by_blocks
 from manyclass_core.model.encoders.dense import centred
 from manyclass_core.model.encoders.featuriser import code_points
+from manyclass_core.model.learned import scrambled, words_of
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.jit import kernel
 
@@ -39,10 +40,10 @@ class Grid:
 def row_hashes(
     work: Work, features: Features, form: Callable[[Any], Any] = lambda rows: rows
 ) -> Array:
-    """Of uint64. `form` changes a block of rows first. Saved models depend on these."""
+    """`learned.hashes_of`, compiled. `form` changes a block of rows first."""
 
     def hashed(block: slice) -> Array:
-        words, hashes = _words(form(features[block])), np.empty(block.stop - block.start, u64)
+        words, hashes = words_of(form(features[block])), np.empty(block.stop - block.start, u64)
         _hash_lists(words.values, words.starts, hashes)
         work.tick(0)
         return hashes
@@ -71,21 +72,7 @@ def _letters(texts: Strings) -> Ragged:
     return Ragged(points[kept], np.concatenate([[0], np.cumsum(kept)[points == 0]]))
 
 
-def _words(features: Features | Ragged) -> Ragged:
-    if isinstance(features, Ragged):
-        return Ragged(features.values.astype(u32), features.starts)
-    if isinstance(features, Sparse):
-        words = features.indices.values.astype(u32) * u32(0x9E3779B1) + features.values.view(u32)
-        return Ragged(words, features.indices.starts)
-    words = features.astype(np.float32, order="C").view(u32)
-    return Ragged(words.ravel(), np.arange(len(words) + 1) * words.shape[1])
-
-
-@kernel
-def _scramble(x: np.uint64) -> np.uint64:
-    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
-    x = (x ^ (x >> u64(32))) * u64(0xD6E8FEB86659FD93)
-    return x ^ (x >> u64(32))
+_scrambled = kernel(scrambled)
 
 
 @kernel
@@ -93,5 +80,5 @@ def _hash_lists(words: Array, starts: Array, hashes: Array) -> None:
     for i in range(len(hashes)):
         row, mixed = words[starts[i] : starts[i + 1]], u64(1)
         for j in range(len(row)):
-            mixed += _scramble(u64(j + 1) << u64(32) | u64(row[j]))
-        hashes[i] = _scramble(mixed)
+            mixed += _scrambled(u64(j + 1) << u64(32) | u64(row[j]))
+        hashes[i] = _scrambled(mixed)

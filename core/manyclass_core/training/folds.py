@@ -6,6 +6,7 @@ from functools import reduce
 
 import numpy as np
 
+from manyclass_core.data.ragged import Strings
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
@@ -15,6 +16,7 @@ from manyclass_core.training.fingerprints import Grid
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import SplitRule, own_fingerprints
+from manyclass_core.training.typicality import typicality
 
 # The fewest distinct rows on which a temperature and a reject rate are steady.
 _ENOUGH = 400
@@ -60,10 +62,10 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
     # A class that the continued model knows can spare every row.
     spares = data.counts + data.old_counts > 1
     updates = yield FindCopies(rule, spares)
-    anchors = np.zeros(len(spares), np.uint32)
+    anchors = np.zeros(len(spares), np.int64)
     for part in (update["anchors"] for update in updates):
         anchors[part.rows] = np.maximum(anchors[part.rows], part.values)
-    anchors[data.old_counts > 0] = 0
+    anchors = np.where(data.old_counts > 0, 0, anchors.astype(np.uint32))
     hashes, copies = reduce(_lowest, [update["lowest"].values for update in updates])
     recurrence = 0.0
     if len(hashes) and not data.grouped:
@@ -107,9 +109,14 @@ class FindCopies(Task, kind="folds.find_copies"):
 
     def perform(self, work: Work) -> Update:
         hashes, lowest = own_fingerprints(work, self.split.grid), np.empty((2, 0), np.int64)
-        anchors = np.zeros(len(self.spares), np.uint32)
+        anchors, ranks = np.zeros(len(self.spares), np.int64), hashes
+        # Texts that are mostly one a class are a catalogue, with examples of a few of its entries.
+        # New rows will be like the examples, so each class keeps its row most like an entry.
+        if isinstance(texts := work.shard.rows.features, Strings) and self.spares.mean() < 0.5:
+            lone = [own.rows[~self.spares[own.codes]] for own in self.split.new_examples(work)]
+            ranks = typicality(texts, np.concatenate([np.empty(0, int), *lone])) << 32 | hashes
         for found in self.split.new_examples(work):
-            np.maximum.at(anchors, found.codes, hashes[found.rows])
+            np.maximum.at(anchors, found.codes, ranks[found.rows])
             rows = found.rows[self.spares[found.codes]]
             own = hashes[rows[np.diff(rows, prepend=-1) > 0]]
             lowest = _lowest(lowest, np.array(np.unique(own, return_counts=True)))

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
+import numpy as np
+
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.training.calibration import Parameter
+from manyclass_core.training.calibration import Parameter, best_temperature
 from manyclass_core.training.folds import Folds
 from manyclass_core.training.indexing import Compaction
 from manyclass_core.training.label_counts import Dataset
@@ -137,6 +139,12 @@ class Learner(ABC):
         """What a validation says of the final model, and the `norms` that go with it."""
         yield from ()
         return found, self.norms()
+
+    def settle(self, found: Validation) -> tuple[Validation, float]:
+        """Calibrate by the forecast of all folds. Returns it anew, and how the `norms` grew."""
+        self.heat(factor := best_temperature(found))
+        gains = np.full((len(found.bias), 1), factor, np.float32)
+        return found.under(gains, found.bias * factor), factor
 
     def has_time_for_stage(self, run: Run) -> bool:
         return run.has_time_for()

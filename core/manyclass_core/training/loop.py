@@ -17,7 +17,7 @@ from manyclass_core.engine.plan import Next, Rounds, Then, Transition, transitio
 from manyclass_core.engine.progress import Phase
 from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
-from manyclass_core.training.calibration import best_temperature, fit_values, modest_temperature
+from manyclass_core.training.calibration import fit_values, modest_temperature
 from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
 from manyclass_core.training.learner import (
     CLOSED_FORM,
@@ -233,8 +233,7 @@ def _finish(run: Run, state: Learner) -> Then:
     assert run.best is not None and run.progress.kept is not None
     course, found, familiarity = state.course, state.course.validation, run.best.familiarity
     if found and course.norms is not None and state.data.representative:
-        state.heat(factor := best_temperature(found) if found.rows >= LEAST_ROWS else 1)
-        found = found.under(np.full((len(found.bias), 1), factor, np.float32), found.bias * factor)
+        found, factor = state.settle(found) if found.rows >= LEAST_ROWS else (found, 1)
         familiarity = found.familiarity(course.norms * factor) or familiarity
         record(run, run.progress.kept, *scores_of(found, run.shards), run.best)
     if (

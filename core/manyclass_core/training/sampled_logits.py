@@ -50,7 +50,7 @@ def sample_logits(
     leading: int | None = None,
 ) -> Update:
     """The worker's side. `encode` takes the numbers of some validation rows. `edges` bound the
-    bands; an encoder's extra logits are two bands more. `bias` serves only to draw the negatives.
+    bands; an encoder's extra logits are further bands. `bias` serves only to draw the negatives.
 
     To save time it may take only one example in `every`, or draw the negatives by the `leading`
     coordinates alone.
@@ -72,7 +72,7 @@ def sample_logits(
         _band_dots(vectors, weights[present], places, np.array(edges), dots)
         if encoded.extra_logits is not None:
             lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
-            dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, 2)])
+            dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, -1)])
         log_weights = np.pad(stands_for, ((0, 0), (1, 0)))
         found.append((classes, log_weights, dots, np.linalg.norm(vectors, axis=1)))
         work.tick(0)

@@ -19,7 +19,7 @@ from manyclass_core.updating.dense import continue_dense, enrol_dense
 from manyclass_core.updating.names import check_spelling
 from manyclass_core.updating.sparse import continue_sparse, enrol_sparse
 
-# The share of the old model's rows that a run's rows must speak for, to stand for all classes.
+# The share of the rows that a run's own must speak for, to stand for all classes.
 _LEAST_COVERED = 0.9
 
 
@@ -101,4 +101,5 @@ def _only_new(run: Run, old: Model, data: Dataset) -> Dataset:
 def _covers(old: Array, new: Array) -> bool:
     """A class is covered if it has as many rows as it had, or half its old share of them."""
     worth = max(1, 2 * old.sum() / new.sum())
-    return bool(np.minimum(old, worth * new).sum() >= _LEAST_COVERED * old.sum())
+    uncovered = np.maximum(old - worth * new, 0).sum()
+    return bool(uncovered <= (1 - _LEAST_COVERED) * max(old.sum(), new.sum()))
