@@ -124,6 +124,14 @@ def _look_ahead(columns: Array, entry: int, table: Array, width: int) -> None:
         _prefetch(table, column * width + j)
 
 
+@kernel
+def prefetch_row(starts: Array, columns: Array, values: Array, row: int) -> None:
+    """Of a CSR matrix."""
+    for entry in range(starts[row], starts[row + 1], CACHE_LINE // values.itemsize):
+        _prefetch(columns, entry)
+        _prefetch(values, entry)
+
+
 def _typed_prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array.flat[index]` into the cache. Past the array's end it does nothing."""
 

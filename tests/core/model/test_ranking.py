@@ -57,18 +57,25 @@ def test_an_encoders_sparse_term_counts(either_path, random_model):
     sums = sparse.random_array((30, 90), density=0.2, format="csr", dtype="f4", rng=1)
     sums.data -= 0.2
     sizes = np.arange(90, dtype="f4")
-    term = SparseTerm.empty(np.full(30, True), sizes).plus(sums, sizes)
-    term = replace(term, weight=20, evidence_weight=-3)
-    dense, sizes = sums.toarray(), sizes + 3
-    match = rows @ (dense / np.sqrt(abs(dense).sum(axis=1, keepdims=True) + 0.5)) / sizes**0.75
+    term = SparseTerm.empty(np.full(30, True), sizes, (20, -3, 2, 5)).plus(sums, sizes)
+    trained = term.sums.copy()
+    trained.data = np.random.default_rng(2).normal(size=trained.nnz).astype("f4")
+    term, margins = replace(term, trained=trained.data), rows @ trained.toarray() / 2
+    dense, sizes = term.sums.toarray(), sizes + 3
+    mass = abs(sums).sum(axis=1)[:, None]
+    match = rows @ (dense / np.sqrt(mass + 0.5)) / sizes**0.75
     evidence = rows @ (np.sign(dense) * np.log1p(10 * abs(dense) * sizes.mean() / sizes))
     evidence /= rows.sum(axis=1)[:, None]
     extra = 20 * match / (abs(match) + 0.02) - 3 * evidence
+    extra += 2 * margins / (abs(margins) + 0.5) + 5 * margins.clip(0, 1) ** 3
+    extra[np.arange(40), np.arange(40)] += 10
 
     @dataclass
     class ByRowNumber:
         def encode(self, features):
-            own = TermLogits(term, rows[features[:, 0].astype(int)])
+            chosen = features[:, 0].astype(int)
+            sizes = 2 * np.diff(rows.indptr)[chosen]
+            own = TermLogits(term, rows[chosen], sizes, Ragged.singles(chosen))
             return Encoded(features.astype(np.float32), own)
 
     model, X = replace(random_model(classes=90), encoder=ByRowNumber()), rows_of(40)

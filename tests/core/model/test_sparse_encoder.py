@@ -74,7 +74,7 @@ def test_the_order_of_a_stored_terms_entries_does_not_matter(trained):
     model, features = trained
     arrays, sums = model.to_arrays(), model.encoder.term.sums
     backwards = np.lexsort((-sums.indices, sums.tocoo().row))
-    for name in ("encoder.term.values", "encoder.term.classes"):
+    for name in ("encoder.term.values", "encoder.term.trained", "encoder.term.classes"):
         arrays[name] = arrays[name][backwards]
     truth = as_rows(np.zeros((200, 1)), np.arange(200) % 10).labels.coded_as(model.classes)
     found, expected = (one.rank(features, 1, truth) for one in (Model.from_arrays(arrays), model))

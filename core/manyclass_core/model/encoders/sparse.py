@@ -7,13 +7,15 @@ from typing import ClassVar, Self
 import numpy as np
 from ml_dtypes import bfloat16
 
-from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.labels import UNKNOWN, positions
+from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.encoders.term_logits import TermLogits
 from manyclass_core.model.encoders.vocabulary import Usage, Vocabulary, tallies
+from manyclass_core.model.learned import classes_in, hashes_of, recalled, renumbered
 from manyclass_core.numerics.arrays import Array, Arrays, Matrix, normalised, prefixed, under
 
 # Bounds on the features embedded at a time. A table as small as the first is not worth thinning.
@@ -31,37 +33,51 @@ class SparseEncoder:
     table: Array  # E: embedded features × width, bfloat16 or float32
     scale: float
     term: SparseTerm | None = None
+    memory: Array | None = None  # keys of the examples that the term knows by heart
 
     @property
     def kind(self) -> Kind:
         return "sparse" if self.featuriser is None else "text"
 
     def encode(self, features: Features) -> Encoded:
-        blocks = [self.vocabulary.weigh(tally) for tally in tallies(features, self.featuriser)]
-        sums = []
-        for matrix, columns in blocks:
+        blocks, sizes, sums = [], [], []
+        for tally in tallies(features, self.featuriser):
+            matrix, columns = self.vocabulary.weigh(tally)
+            blocks.append((matrix, columns))
+            sizes.append(tally.sizes)
             embedded = columns < len(self.table)
             rows = np.zeros((len(columns), self.table.shape[1]), np.float32)
             rows[embedded] = self.table[columns[embedded]]
             sums.append(matrix @ rows)
-        return self.encoded(self.vocabulary.stacked(blocks), np.concatenate(sums))
+        seen = None if self.memory is None else recalled(hashes_of(features), self.memory)
+        matrix = self.vocabulary.stacked(blocks)
+        return self.encoded(matrix, np.concatenate(sums), np.concatenate(sizes), seen)
 
-    def encoded(self, matrix: Matrix, sums: Array) -> Encoded:
-        """From X and XE."""
-        extra = None if self.term is None else TermLogits(self.term, matrix)
+    def encoded(
+        self, matrix: Matrix, sums: Array, sizes: Array, seen: Ragged | None = None
+    ) -> Encoded:
+        """From X, XE and each row's number of features."""
+        extra = None if self.term is None else TermLogits(self.term, matrix, sizes, seen)
         return Encoded(normalised(sums) * self.scale, extra)
 
     def for_classes(self, sources: Array) -> Self:
-        return self if self.term is None else replace(self, term=self.term.for_classes(sources))
+        if (term := self.term) is None:
+            return self
+        places = positions(np.arange(len(term.class_mass)), sources)
+        memory = None if self.memory is None else np.sort(renumbered(self.memory, places))
+        return replace(self, term=term.for_classes(sources), memory=memory)
 
-    def with_features(self, usage: Usage, characters: Array, rows: int, least: float) -> Self:
+    def with_features(
+        self, usage: Usage, characters: Array, rows: float, least: float | None
+    ) -> Self:
         """This encoder once it has met more features, in `rows` rows all told.
 
-        New features that `least` rows have are embedded, for now as zeros.
+        New features that `least` rows have are embedded, for now as zeros; with None, none are.
         """
         old, kept = self.vocabulary.recounted(usage), len(self.table)
         usage = usage[old.lacks(usage.keys)]
-        count = min(max(int(np.count_nonzero(usage.rows >= least)), _FEW), _MOST, len(usage.keys))
+        count = 0 if least is None else max(int(np.count_nonzero(usage.rows >= least)), _FEW)
+        count = min(count, _MOST, len(usage.keys))
         added = Vocabulary.fit(usage, rows, np.empty(len(usage.keys), np.int32))
         # Common features lie together, where a processor's cache can hold them.
         order = np.argsort(-usage.rows, kind="stable")
@@ -70,12 +86,12 @@ class SparseEncoder:
         moved = np.where(old.columns < kept, old.columns, old.columns + count)
         vocabulary = replace(old, columns=moved).joined(added)
         sources = np.full(len(vocabulary), UNKNOWN)
-        sources[moved] = old.columns
+        sources[moved], table = old.columns, self.table.astype(bfloat16, copy=False)
         return replace(
             self,
             featuriser=self.featuriser and self.featuriser.knowing(characters),
             vocabulary=vocabulary,
-            table=np.pad(self.table.astype(bfloat16), ((0, count), (0, 0))),
+            table=np.pad(table, ((0, count), (0, 0))) if count else table,
             term=None if self.term is None else self.term.for_features(sources),
         )
 
@@ -94,6 +110,8 @@ class SparseEncoder:
             raise ValueError("its vocabulary has a column out of range")
         if self.term is not None and self.term.sums.shape != (len(self.vocabulary), classes):
             raise ValueError("its sparse term does not fit its features and classes")
+        if self.memory is not None and classes_in(self.memory).max(initial=0) >= classes:
+            raise ValueError("its memory has a class out of range")
 
     def to_arrays(self) -> Arrays:
         return {
@@ -102,6 +120,7 @@ class SparseEncoder:
             **prefixed("vocabulary", self.vocabulary.to_arrays()),
             **prefixed("featuriser", self.featuriser.to_arrays() if self.featuriser else {}),
             **prefixed("term", self.term.to_arrays() if self.term else {}),
+            **({} if self.memory is None else {"memory": self.memory}),
         }
 
     @classmethod
@@ -112,4 +131,5 @@ class SparseEncoder:
             arrays["table"],
             float(arrays["scale"][0]),
             SparseTerm.from_arrays(own) if (own := under("term", arrays)) else None,
+            arrays.get("memory"),
         )

@@ -8,11 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.model.encoders.sparse_term import SparseTerm, saturated
+from manyclass_core.model.encoders.sparse_term import SparseTerm, high_margin, low_margin, saturated
 from manyclass_core.numerics.arrays import Array, Matrix
 
 # Saved models depend on these.
 _FEATURE_DAMPING, _FEATURE_POWER = 0.5, 0.5
+_RECALL = 10  # added to the logit of a class that the row was trained on
 
 # So few rows are scored by SciPy long before Numba would have started.
 _FEW_ROWS = 256
@@ -24,61 +25,101 @@ class TermLogits:
 
     term: SparseTerm
     rows: Matrix  # X, CSR
+    sizes: Array  # how many features each row had, known or not
+    seen: Ragged | None = None  # the classes that each very row was trained on
 
     def adder(self) -> Callable[[slice, Array], None]:
         """A function that adds them to the logits of one tile of classes after another."""
         term, cursors = self.term, self._cursors()
 
         def add(tile: slice, logits: Array) -> None:
+            if self.seen is not None:
+                classes = self.seen.values
+                within = (tile.start <= classes) & (classes < tile.stop)
+                logits[self.seen.owners[within], classes[within] - tile.start] += _RECALL
             if len(logits) <= _FEW_ROWS and logits.shape[1] == len(term.class_mass):
-                matches = (self._damped @ term.sums).toarray() * term.class_dampers
-                logits += term.weight * saturated(matches)
-                logits += term.evidence_weight * (self._shares @ term.evidence).toarray()
+                for reading in self._readings(slice(None), *self._all_sums()):
+                    logits += reading
             else:
                 from manyclass_core.model.encoders.term_kernels import add_tile
 
-                dampers = term.class_dampers[tile]
-                weights = np.array([term.weight, term.evidence_weight], np.float32)
-                add_tile(self._parts, cursors, tile.start, dampers, weights, logits)
+                weights = np.array(term.weights, np.float32)
+                add_tile(
+                    self._parts, cursors, tile.start, term.class_dampers[tile], weights, logits
+                )
 
         return add
 
     def at(self, classes: Ragged) -> Array:
-        """The weighed match and evidence of each row's listed classes, as two columns."""
+        """For each row's listed classes, with a column for each of the READINGS, weighed."""
         from manyclass_core.model.encoders.term_kernels import pick
 
-        term, listed = self.term, classes.values.astype(np.int32)
-        found = np.empty((len(listed), 2), np.float32)
-        scratch = np.zeros((2, len(term.class_mass)), np.float32)
+        listed = classes.values.astype(np.int32)
+        found = np.empty((len(listed), 3), np.float32)
+        scratch = np.zeros((3, len(self.term.class_mass)), np.float32)
         pick(self._parts, self._cursors(), classes.starts.copy(), listed, scratch, found)
-        found[:, 0] = saturated(found[:, 0] * term.class_dampers[listed])
-        found *= [term.weight, term.evidence_weight]
-        return found
+        readings = np.column_stack(self._readings(listed, *found.T))
+        if self.seen is not None and len(self.seen.values):
+            own, seen = (lists.owners << 32 | lists.values for lists in (classes, self.seen))
+            readings[np.isin(own, seen), -1] += _RECALL
+        return readings
+
+    def _readings(
+        self, classes: slice | Array, matches: Array, evidence: Array, margins: Array | None = None
+    ) -> list[Array]:
+        readings = [saturated(matches * self.term.class_dampers[classes]), evidence]
+        readings += [] if margins is None else [low_margin(margins), high_margin(margins)]
+        return [weight * own for weight, own in zip(self.term.weights, readings, strict=False)]
+
+    def _all_sums(self) -> list[Array]:
+        """rows × classes, from the entries of the rows' own features alone."""
+        term, rows = self.term, self.rows
+        features, places = np.unique(rows.indices, return_inverse=True)
+        firsts = term.sums.indptr[features]
+        lengths = term.sums.indptr[features + 1] - firsts
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        entries = np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
+        sums, classes = term.sums.data[entries], term.sums.indices[entries]
+        pairs = [(self._damped, sums), (self._shares, term.evidence_of(sums, classes))]
+        pairs += [(self._discounted, term.trained[entries])] if len(term.trained) else []
+        shapes = (rows.shape[0], len(features)), (len(features), term.sums.shape[1])
+        return [
+            (
+                sparse.csr_array((left, places, rows.indptr), shapes[0])
+                @ sparse.csr_array((right, classes, starts), shapes[1])
+            ).toarray()
+            for left, right in pairs
+        ]
 
     def _cursors(self) -> Array:
         cursors: Array = self.term.sums.indptr[self.rows.indices]
         return cursors
 
     @cached_property
-    def _damped(self) -> Matrix:
+    def _damped(self) -> Array:
         mass = self.term.feature_mass[self.rows.indices]
-        return self._times((mass + _FEATURE_DAMPING) ** -_FEATURE_POWER)
+        damped: Array = self.rows.data * (mass + _FEATURE_DAMPING) ** -_FEATURE_POWER
+        return damped
 
     @cached_property
-    def _shares(self) -> Matrix:
+    def _shares(self) -> Array:
         """A mean and not a sum, or a long row's evidence would drown the other logits."""
         starts = self.rows.indptr
         totals = np.add.reduceat(np.abs(self.rows.data), starts[:-1])  # No row is empty.
-        return self._times(np.repeat(1 / totals, np.diff(starts)))
+        shares: Array = self.rows.data * np.repeat(1 / totals, np.diff(starts))
+        return shares
 
-    def _times(self, factors: Array) -> Matrix:
-        rows = self.rows
-        return sparse.csr_array((rows.data * factors, rows.indices, rows.indptr), rows.shape)
+    @cached_property
+    def _discounted(self) -> Array:
+        """A row of which only a part is known must not pass for one that was seen."""
+        known = np.diff(self.rows.indptr)
+        discounted: Array = self.rows.data * np.repeat((known / self.sizes).astype("f4"), known)
+        return discounted
 
     @cached_property
     def _parts(self) -> tuple[Array, ...]:
         """Read-only, as a loaded model's are, since Numba compiles anew for each kind of array."""
-        rows, sums = self.rows, self.term.sums
-        of_rows = rows.indptr, rows.indices, self._damped.data, self._shares.data
-        parts = (*of_rows, sums.indptr, sums.indices, sums.data, self.term.evidence.data)
+        rows, term, sums = self.rows, self.term, self.term.sums
+        of_rows = rows.indptr, rows.indices, self._damped, self._shares, self._discounted
+        parts = (*of_rows, sums.indptr, sums.indices, sums.data, term.evidence, term.trained)
         return tuple(np.broadcast_to(part, part.shape) for part in parts)

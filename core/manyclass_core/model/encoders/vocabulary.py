@@ -32,6 +32,11 @@ class Tally:
     values: Matrix  # rows × keys, CSC
     characters: Array
 
+    @property
+    def sizes(self) -> Array:
+        """How many features each row has."""
+        return np.bincount(self.values.indices)
+
 
 def tallies(features: Features, featuriser: Featuriser | None) -> Iterator[Tally]:
     """Blocks that fit in a processor's cache. Without a featuriser, rows must be sparse."""
@@ -134,7 +139,7 @@ class Vocabulary:
         return cls(none.astype(np.int64), none.astype(np.int32), none, none, scales)
 
     @classmethod
-    def fit(cls, usage: Usage, rows: int, columns: Array) -> Self:
+    def fit(cls, usage: Usage, rows: float, columns: Array) -> Self:
         known = usage.keys, columns, usage.rows.astype(np.float32)
         weights = 1 + np.log((1 + rows) / (1 + usage.rows), dtype=np.float32)
         if not usage.moments.shape[1]:
@@ -157,14 +162,18 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def __getitem__(self, chosen: Array) -> Self:
+    def __getitem__(self, chosen: slice | Array) -> Self:
         return type(self)(*(array[chosen] for array in self.to_arrays().values()))
 
     def joined(self, other: Self) -> Self:
         """With features that this one lacks."""
+        places = self.keys.searchsorted(other.keys)
         pairs = zip(self.to_arrays().values(), other.to_arrays().values(), strict=True)
-        both = type(self)(*map(np.concatenate, pairs))
-        return both[np.argsort(both.keys, kind="stable")]
+        return (
+            type(self)(*(np.insert(own, places, more, 0) for own, more in pairs))
+            if len(self)
+            else other
+        )
 
     def recounted(self, usage: Usage) -> Self:
         """With more rows' use of the known features. Their weights stay."""
@@ -173,14 +182,21 @@ class Vocabulary:
         rows[places] += usage.rows[known]
         return replace(self, rows=rows)
 
-    def by_column(self, values: Array) -> Array:
-        """Values of the keys, in the order of the columns."""
-        ordered = np.empty_like(values)
-        ordered[self.columns] = values
+    @property
+    def all_rows(self) -> float:
+        """How many it has met, since each had the constant feature."""
+        return float(self.rows.max(initial=0))
+
+    @property
+    def rows_by_column(self) -> Array:
+        ordered = np.empty_like(self.rows)
+        ordered[self.columns] = self.rows
         return ordered
 
     def lacks(self, keys: Array) -> Array:
-        return np.isin(keys, self.keys, assume_unique=True, invert=True)
+        lacking = np.ones(len(keys), bool)
+        lacking[self.find(keys)[0]] = False
+        return lacking
 
     def rows_of(self, blocks: Iterable[Tally]) -> Matrix:
         """X: the rows over all the columns, CSR."""

@@ -1,22 +1,21 @@
 """Which features there are, and where their embeddings start."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from manyclass_core.data.ragged import Strings
-from manyclass_core.data.rows import Sparse
 from manyclass_core.engine.merge import row_sums, some_rows
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
-from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.encoders.vocabulary import Usage
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.sparse.closed_form import class_codes, code_sums, starting_rows
-from manyclass_core.recipes.sparse.rows import SparseRows, own_tallies
+from manyclass_core.recipes.sparse.rows import Side, SparseRows
 from manyclass_core.recipes.sparse.state import Inherited
-from manyclass_core.training.milestones import Run
+from manyclass_core.training.split import SplitRule
 
 MOST_FEATURES = 1 << 22
 
@@ -25,45 +24,57 @@ _CHARACTERS = 0x110000
 _RAREST = 250_000
 
 
-def find_features(run: Run, encoder: SparseEncoder) -> Rounds[SparseEncoder]:
-    """The encoder with the shards' features added."""
-    updates = yield CountFeatures(encoder.featuriser)
-    shards = [values_of(update) for update in updates if update]
-    usage = Usage.total([Usage(own["keys"], own["rows"], own["moments"]) for own in shards])
-    usage = usage[usage.commonest(MOST_FEATURES)]
-    rows = run.progress.rows + run.progress.unlabelled_rows
-    rows += 0 if run.init is None else int(run.init.counts.sum())
-    characters = np.concatenate([own["characters"] for own in shards])
-    return encoder.with_features(usage, characters, rows, least=max(2, rows / _RAREST))
+def find_features(
+    encoder: SparseEncoder, rule: SplitRule, side: Side
+) -> Rounds[tuple[SparseEncoder, SparseRows]]:
+    """The encoder with the features of one side's rows added, and those rows.
+
+    A model that knew the features of its validation rows would score them unlike new ones. So
+    the held-out rows' come last, and serve the sparse term alone.
+    """
+    rows = SparseRows(rule, side, encoder.featuriser, encoder.vocabulary[:0])
+    if shards := [values_of(update) for update in (yield CountFeatures(rows)) if update]:
+        usage = Usage.total([Usage(own["keys"], own["rows"], own["moments"]) for own in shards])
+        usage = usage[usage.commonest(MOST_FEATURES)]
+        count = encoder.vocabulary.all_rows + int(usage.rows.max())
+        characters = np.concatenate([own["characters"] for own in shards])
+        least = max(2, count / _RAREST) if side == "train" else None
+        encoder = encoder.with_features(usage, characters, count, least)
+    return encoder, replace(rows, featuriser=encoder.featuriser, vocabulary=encoder.vocabulary)
 
 
 class CountFeatures(Task, kind="sparse.count_features"):
-    featuriser: Featuriser | None
+    rows: SparseRows
 
     def may_return(self) -> Shapes:
         counts: Shapes = dict.fromkeys(("keys", "rows"), (MOST_FEATURES,))
         return counts | {"moments": (MOST_FEATURES, 2), "characters": (_CHARACTERS,)}
 
     def perform(self, work: Work) -> Update:
-        features = work.shard.rows.features
-        if not isinstance(features, Strings | Sparse) or not len(features):
+        if not (found := self.rows.tallies(work)):
             return {}
-        found = own_tallies(work, self.featuriser)
-        usage = Usage.total([Usage.of(tally, isinstance(features, Strings)) for tally in found])
+        usage = Usage.total([Usage.of(tally, self.rows.featuriser is not None) for tally in found])
         usage = usage[usage.commonest(MOST_FEATURES)]
         characters = np.unique(np.concatenate([tally.characters for tally in found]))
         return whole(vars(usage) | {"rows": usage.rows.astype(np.int32), "characters": characters})
 
 
 def start_table(
-    run: Run, rows: SparseRows, old: Inherited, table: Array, known: int
+    rows: SparseRows, old: Inherited, known: SparseEncoder, table: Array, seed: int
 ) -> Rounds[Array]:
-    """The table, with their closed form given to its rows from `known` on."""
-    updates = yield (task := SumCodes(rows, old.classes, old.directions, known, len(table)))
+    """The table, with their closed form given to the rows and columns that were not `known`."""
+    height, width = known.table.shape
+    first = height if width == table.shape[1] else 0
+    directions = np.pad(old.directions, ((0, 0), (0, table.shape[1] - width)))
+    updates = yield (task := SumCodes(rows, old.classes, directions, first, len(table)))
+    fresh = starting_rows(row_sums(updates, "sums", task.may_return()["sums"]), seed)
     table = table.copy()
-    table[known:] = starting_rows(
-        row_sums(updates, "sums", task.may_return()["sums"]), run.settings.seed
-    )
+    table[height:] = fresh[height - first :]
+    if first < height:
+        # The old classes lie in the old columns, so a feature leaves those only as far as its
+        # rows are new ones.
+        before, now = (own.rows_by_column[:height] for own in (known.vocabulary, rows.vocabulary))
+        table[:height, width:] = fresh[:height, width:] * (1 - before / now)[:, None]
     return table
 
 
@@ -79,10 +90,10 @@ class SumCodes(Task, kind="sparse.sum_codes"):
 
     def perform(self, work: Work) -> Update:
         rows = self.rows
-        if not len(examples := rows.examples(work, "train")):
+        if not len(rows.examples(work)):
             return {}
         weights = np.zeros((rows.classes, self.old_directions.shape[1]), np.float32)
         weights[self.old_classes] = self.old_directions
-        labels, codes = rows.labels(work, examples), class_codes(weights, work.seed)
+        labels, codes = rows.labels(work), class_codes(weights, work.seed)
         sums = code_sums(rows.matrix(work), labels, codes, self.stop)[self.start :]
         return {"sums": some_rows(sums, np.flatnonzero(np.vecdot(sums, sums)))}

@@ -16,47 +16,42 @@ from manyclass_core.engine.merge import merge
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
 from manyclass_core.model.encoders.sparse import SparseEncoder
+from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.enrolment import SparseEnrolment
+from manyclass_core.model.learned import disputed
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.sparse.closed_form import bias_of
-from manyclass_core.recipes.sparse.features import start_table
+from manyclass_core.recipes.sparse.dual import Projected, train_term
+from manyclass_core.recipes.sparse.features import find_features, start_table
 from manyclass_core.recipes.sparse.means import find_means
 from manyclass_core.recipes.sparse.recovery import fill_term, new_term
 from manyclass_core.recipes.sparse.rows import SparseRows
-from manyclass_core.recipes.sparse.schedule import Schedule
+from manyclass_core.recipes.sparse.schedule import FEWEST_PASSES, Schedule
 from manyclass_core.recipes.sparse.state import Inherited, Iterate
 from manyclass_core.recipes.sparse.steps import Steps
 from manyclass_core.recipes.sparse.validation import Validate
-from manyclass_core.training.calibration import Parameter, effect
+from manyclass_core.training.calibration import Parameter, effect, fit_values
 from manyclass_core.training.folds import Folds
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.learner import Learner, Pace
+from manyclass_core.training.memory import check_memory
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import SampledLogits, Validation
 
-# A pass, or the sparse term, is worth it if it cuts the validation loss by this share.
+# A pass is worth another if it cuts the validation loss by this share.
 _WORTHWHILE = 0.005
-# With fewer validation rows than this a verdict is mostly chance, and the whole recipe is followed.
-_TELLING = 200
-_BLIND_PASSES = 4
+# Large enough that a rare feature moves by its gradient, and not by a whole step at first sight.
+_FIRST_ACCUMULATOR = 0.3
 # The encoder's scale usually falls to about this share once the sparse term speaks too.
-_BESIDE_TERM = 0.75
+_BESIDE_TERM = 0.6
 # Before training, classes lie closer together and want at least this much more of it.
 _UNTRAINED = 2.0
-
-
-@dataclass(frozen=True, eq=False)
-class Start:
-    """What a run builds on: a continued model's parts, or empty ones."""
-
-    table: Array  # with zeros for the new features, from `known` on
-    known: int
-    accumulators: Array
-    scale: float
-    prior: float
-    inherited: Inherited
+# How far the weights of the term's readings usually lie from their first guesses.
+_READING_SPREAD = 7.0
+# A row that was seen gets the label it had, unless this share of the labels contradict another.
+_DISPUTED = 0.02
 
 
 @dataclass(eq=False, kw_only=True)
@@ -65,38 +60,66 @@ class SparseLearner(Learner):
     before: Iterate | None = None
     best: Iterate | None = None
     rows: SparseRows
-    start: Start
+    known: SparseEncoder  # as the run found it
+    inherited: Inherited
+    old_term: SparseTerm | None  # its term, over this run's features
     round_seconds: float  # about what a short stage takes, and so does ending the run
 
     @classmethod
     def fitted(
-        cls, run: Run, data: Dataset, folds: Folds, rows: SparseRows, start: Start
+        cls,
+        run: Run,
+        data: Dataset,
+        folds: Folds,
+        rule: SplitRule,
+        known: SparseEncoder,
+        old: Inherited,
     ) -> Rounds[Self]:
-        table = yield from start_table(run, rows, start.inherited, start.table, start.known)
+        progress = run.progress
+        encoder, rows = yield from find_features(known, rule, "train")
+        table = encoder.table
+        if (wider := schedule_of(run, data).width - table.shape[1]) > 0:
+            table = np.pad(table, ((0, 0), (0, wider)))
+        progress.width, progress.fraction = len(rows.vocabulary), max(progress.fraction, 0.15)
+        progress.model_bytes = 4 * table.shape[1] * (len(table) + progress.classes)
+        check_memory(data.machines, progress.model_bytes)
+        accumulators = np.full(len(table), _FIRST_ACCUMULATOR, np.float32)
+        accumulators[: len(known.table)] += old.stiffness
+        table = yield from start_table(rows, old, known, table, run.settings.seed)
         began = run.seconds
-        means = yield from find_means(rows, table, "train", start.inherited)
-        scale = start.scale * (1 if start.known else _UNTRAINED)
-        iterate = Iterate(table, start.accumulators, means, scale, start.prior)
-        seconds = 2 * (run.seconds - began)
-        if not folds.refit:  # Nothing will start again, so the table of zeros can go.
-            start = replace(start, table=start.table[:0].copy())
+        means = yield from find_means(rows, table, old)
+        scale = known.scale * (1 if len(known.table) else _UNTRAINED)
         return cls(
-            data=data, folds=folds, iterate=iterate, rows=rows, start=start, round_seconds=seconds
+            data=data,
+            folds=folds,
+            iterate=Iterate(table, accumulators, means, scale, old.prior),
+            rows=rows,
+            known=known,
+            inherited=old,
+            old_term=encoder.term,
+            round_seconds=2 * (run.seconds - began),
         )
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
-        return self.fitted(run, self.data, self.folds, replace(self.rows, split=rule), self.start)
+        return self.fitted(run, self.data, self.folds, rule, self.known, self.inherited)
 
     def warm_start(self, run: Run, found: Validation | None) -> float | None:
         """The closed form's calibration says nothing about a trained encoder's."""
-        self.iterate = replace(self.iterate, scale=self.start.scale, prior=self.start.prior)
-        return found.loss if found else math.inf
+        self.iterate = replace(self.iterate, scale=self.known.scale, prior=self.inherited.prior)
+        return math.inf
 
     def pace(self, run: Run) -> Pace:
-        found, passes = self.course.validation, schedule_of(run, self.data).most_passes
-        blind = found is None or found.rows < _TELLING
-        # Large steps may spend the first pass on finding their size.
-        return Pace(_WORTHWHILE, 0, min(passes, _BLIND_PASSES) if blind else passes, 2, blind)
+        if self._unwatched:
+            return Pace(0, 0, 1, blind=True)
+        # Large steps may spend the first pass on finding their size. The term is always kept:
+        # besides what validation shows, it is the model's memory of the rows.
+        passes, recovered = schedule_of(run, self.data).most_passes, self.iterate.term is not None
+        return Pace(_WORTHWHILE, 0, passes, 2, blind=recovered)
+
+    @property
+    def _unwatched(self) -> bool:
+        """Few rows cannot tell one pass from the next, and take them all as one stage."""
+        return len(self.folds) > 1 or not (self.rows.split.high or self.rows.split.given)
 
     def has_time_for_stage(self, run: Run) -> bool:
         return run.has_time_for(2 * self.round_seconds)
@@ -105,95 +128,128 @@ class SparseLearner(Learner):
         self.stages.open(run, phase, schedule_of(run, self.data).stage(self.stages.done))
 
     def take_round(self, run: Run) -> Rounds[bool]:
-        schedule, old, rows = schedule_of(run, self.data), self.iterate, self.rows
-        sent = rows, old.table, old.accumulators, old.means, schedule.scale, schedule.draws
+        schedule, old = schedule_of(run, self.data), self.iterate
+        sent = self.rows, old.table, old.accumulators, old.means, schedule.scale, schedule.draws
         updates = yield from self.stages.take_round(run, partial(Steps, *sent))
         table = merge(old.table, updates, "table", "agreement")
         accumulators = merge(old.accumulators, updates, "accumulators", "sum")
         self.iterate = replace(old, table=table, accumulators=accumulators)
         del old, sent, updates
-        means = yield from find_means(rows, table, "train", self.start.inherited)
+        means = yield from find_means(self.rows, table, self.inherited)
         self.iterate = replace(self.iterate, means=means)
-        if self.stages.done % 1 and self.has_time_for_stage(run):
+        done = self.stages.done
+        more = done < FEWEST_PASSES if self._unwatched else done % 1
+        if more and self.has_time_for_stage(run):
             self.open_stage(run, run.progress.phase, 1)
             return False
         return True
 
     def recover(self, run: Run) -> Rounds[bool]:
         # A continued model has a term if it had one: new rows cannot speak for the old classes.
-        own, term, scale = self.iterate, self.start.inherited.term, self.iterate.scale
-        if not self.start.known:
-            term, scale = (
-                new_term(run, self.rows.vocabulary, self.data.counts, own.table),
-                scale * _BESIDE_TERM,
-            )
+        own, term, schedule = self.iterate, self.old_term, schedule_of(run, self.data)
+        if not len(self.known.table):
+            term = new_term(schedule, self.rows.vocabulary, self.data.counts, own.table)
+            self.iterate = replace(own, scale=own.scale * _BESIDE_TERM)
         if term is not None:
             run.progress.phase = "recovery"
-            self.iterate = replace(
-                own, scale=scale, term=(yield from fill_term(self.rows, term, "train"))
-            )
+            yield from self._teach(run, term, trains=not term.sums.nnz or bool(len(term.trained)))
         return term is not None
+
+    def _teach(self, run: Run, term: SparseTerm, trains: bool) -> Rounds[None]:
+        """Let the term learn the rows, and make it the iterate's."""
+        own, ascent = (
+            self.iterate,
+            schedule_of(run, self.data).ascent(run.shards, self.folds.copies),
+        )
+        had, term = len(term.trained), (yield from fill_term(self.rows, term))
+        if trains and ascent and (had or self.has_time_for_stage(run)):
+            bias = self._bias(own.prior / own.scale)
+            projected = Projected(own.table, own.means.directions, bias)
+            term = yield from train_term(self.rows, projected, term, ascent)
+        self.iterate = replace(own, term=term)
 
     def validate(
         self, rule: SplitRule | None = None, every: int = 1, pilot: Validation | None = None
     ) -> Rounds[Validation | None]:
         own, rows = self.iterate, replace(self.rows, split=rule or self.rows.split)
-        bias = bias_of(own.means.mass, own.prior)
+        bias = self._bias(own.prior)
         updates = yield Validate(rows, own.table, own.means, own.scale, bias, own.term, every)
-        sample = SampledLogits.gather(updates, rows.split)
-        return (
-            None
-            if sample is None
-            else Validation(replace(sample, lengths=sample.lengths / own.scale), bias)
-        )
+        if (sample := SampledLogits.gather(updates, rows.split)) is None:
+            return None
+        return Validation(replace(sample, lengths=sample.lengths / own.scale), bias)
 
     def norms(self) -> Array:
         return np.full(self.rows.classes, self.iterate.scale, np.float32)
 
     def parameters(self) -> list[Parameter]:
-        own = self.iterate
-        spread = 0.3 if self.data.uneven else 1e-6
-        parameters = [Parameter(0.7, [0]), Parameter(spread, offset=bias_of(own.means.mass, 1))]
-        if own.term is None:
-            return parameters
-        # Among many classes, the match tends to overrate what the evidence counts too.
-        spread = 3 / max(abs(own.term.evidence_weight), 1e-3)
-        return [*parameters, Parameter(0.4, [1]), Parameter(spread, [2], signed=True)]
+        return self._parameters(self._bias(1))
+
+    def _parameters(self, log_sizes: Array) -> list[Parameter]:
+        weights = self.iterate.term.weights if self.iterate.term else ()
+        by_size = Parameter(0.3 if self.data.uneven else 1e-6, offset=log_sizes)
+        # Either count may overrate what the other has counted too, but a margin never misleads.
+        readings = [
+            Parameter(_READING_SPREAD / max(abs(weight), 1e-3), [band], signed=band <= 2)
+            for band, weight in enumerate(weights, 1)
+        ]
+        return [Parameter(0.7, [0]), by_size, *readings]
 
     def calibrate(self, values: Sequence[float]) -> tuple[Array, Array]:
         own = self.iterate
-        gains, bias = effect(self.parameters(), values, bias_of(own.means.mass, own.prior))
-        scale, *others = gains[0].tolist()
-        term, prior = own.term and own.term.scaled(*others), own.prior + values[1]
-        self.iterate = replace(own, scale=own.scale * scale, prior=prior, term=term)
+        gains, bias = effect(self.parameters(), values, self._bias(own.prior))
+        term, prior = own.term and own.term.scaled(gains[0, 1:]), own.prior + values[1]
+        self.iterate = replace(own, scale=own.scale * float(gains[0, 0]), prior=prior, term=term)
         return gains, bias
+
+    def settle(self, found: Validation) -> tuple[Validation, float]:
+        """One fold of few rows is a poor judge of how the parts should weigh."""
+        if len(self.folds) == 1:
+            return found, 1
+        parameters = self._parameters(found.bias / (self.iterate.prior or 1))
+        gains, _ = self.calibrate(values := fit_values(found, parameters))
+        return found.under(*effect(parameters, values, found.bias)), float(gains[0, 0])
+
+    def _bias(self, prior: float) -> Array:
+        """Of classes alike in size, one that gave up rows to validation is no rarer for it."""
+        data, mass = self.data, self.iterate.means.mass
+        if not (data.uneven and self.rows.split.high):
+            mass = data.mass.copy()
+            mass[self.inherited.classes] += self.inherited.mass
+        return bias_of(mass, prior)
 
     def heat(self, factor: float) -> None:
         own = self.iterate
-        term = own.term and own.term.scaled(factor, factor)
+        term = own.term and own.term.scaled(factor)
         self.iterate = replace(own, scale=own.scale * factor, prior=own.prior * factor, term=term)
 
     def absorb(self, run: Run) -> Rounds[None]:
-        own, rows = self.iterate, self.rows
-        if rows.split.high:
-            means = yield from find_means(rows, own.table, "held_out", own.means)
-            term = own.term and (yield from fill_term(rows, own.term, "held_out"))
-            self.iterate = replace(own, means=means, term=term)
+        own, rule = self.iterate, self.rows.split
+        if rule.high:
+            encoder, self.rows = yield from find_features(self._encoder(), rule, "held_out")
+            means = yield from find_means(self.rows, own.table, own.means)
+            self.iterate = replace(own, means=means)
+            if term := encoder.term:
+                yield from self._teach(run, term, trains=bool(len(term.trained)))
 
     def model(self) -> Model:
-        rows, own, data = self.rows, self.iterate, self.data
+        own, data, memory = self.iterate, self.data, self.known.memory
+        complete = self.rows.side == "held_out" or not self.rows.split.high
+        if own.term and complete and data.learned is not None:
+            memory = np.unique(data.learned) if disputed(data.learned) < _DISPUTED else None
         return Model(
             data.classes,
-            SparseEncoder(
-                rows.featuriser, rows.vocabulary, own.table, own.scale, own.term
-            ).compact(),
+            replace(self._encoder().compact(), memory=memory),
             own.means.directions.astype(np.float32),
-            bias_of(own.means.mass, own.prior),
+            self._bias(own.prior),
             data.counts + data.old_counts,
             enrolment=SparseEnrolment(own.prior, data.balanced),
             columns=data.columns,
             reading=data.reading,
         )
+
+    def _encoder(self) -> SparseEncoder:
+        rows, own = self.rows, self.iterate
+        return SparseEncoder(rows.featuriser, rows.vocabulary, own.table, own.scale, own.term)
 
     @property
     def size(self) -> int:

@@ -14,23 +14,23 @@ from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.numerics.arrays import Array, blocks, lengths_of, normalised
 from manyclass_core.numerics.embedding import embed
-from manyclass_core.recipes.sparse.rows import Side, SparseRows
+from manyclass_core.recipes.sparse.rows import SparseRows
 from manyclass_core.recipes.sparse.state import Inherited, Means
 
 _BLOCK = 1024
 
 
-def find_means(rows: SparseRows, table: Array, side: Side, old: Inherited | Means) -> Rounds[Means]:
+def find_means(rows: SparseRows, table: Array, old: Inherited | Means) -> Rounds[Means]:
     """Of these rows together with those that `old` stands for."""
     shape = rows.classes, table.shape[1]
-    updates = yield SumClasses(rows, table, side)
+    updates = yield SumClasses(rows, table)
     sums, mass = row_sums(updates, "sums", shape), row_sums(updates, "mass", shape[:1])
     if isinstance(old, Means):
         sums += old.directions * old.lengths[:, None]
         mass += old.mass
     else:
-        sums[old.classes] += old.directions * old.counts[:, None]
-        mass[old.classes] += old.counts
+        sums[old.classes, : old.directions.shape[1]] += old.directions * old.mass[:, None]
+        mass[old.classes] += old.mass
     lengths = lengths_of(sums)
     return Means(normalised(sums).astype(bfloat16), lengths, mass)
 
@@ -38,15 +38,14 @@ def find_means(rows: SparseRows, table: Array, side: Side, old: Inherited | Mean
 class SumClasses(Task, kind="sparse.sum_classes"):
     rows: SparseRows
     table: Array
-    side: Side
 
     def may_return(self) -> Shapes:
         return {"sums": (self.rows.classes, self.table.shape[1]), "mass": (self.rows.classes,)}
 
     def perform(self, work: Work) -> Update:
-        if not len(examples := self.rows.examples(work, self.side)):
+        if not len(examples := self.rows.examples(work)):
             return {}
-        matrix, mass = self.rows.matrix(work), self.rows.mass(examples)
+        matrix, mass = self.rows.matrix(work), self.rows.mass(work)
         classes, places = np.flatnonzero(mass).astype(np.int32), np.cumsum(mass > 0) - 1
         sums = np.zeros((len(classes), self.table.shape[1]), np.float32)
         for block in blocks(len(examples), _BLOCK):

@@ -1,4 +1,4 @@
-"""Gathers the sparse term from the shards."""
+"""Gathers the sparse term's sums from the shards."""
 
 import numpy as np
 from scipy import sparse
@@ -8,11 +8,11 @@ from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
-from manyclass_core.model.encoders.sparse_term import SparseTerm, pair_sums
+from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.encoders.vocabulary import Vocabulary
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.recipes.sparse.rows import Side, SparseRows
-from manyclass_core.training.milestones import Run
+from manyclass_core.recipes.sparse.rows import SparseRows
+from manyclass_core.recipes.sparse.schedule import Schedule
 
 _ENTRIES = "values", "features", "classes"
 _MOST_ENTRIES = 1 << 22
@@ -20,18 +20,18 @@ _MOST_ENTRIES = 1 << 22
 _MOST_CLASSES = 1024
 
 
-def new_term(run: Run, vocabulary: Vocabulary, counts: Array, table: Array) -> SparseTerm:
+def new_term(schedule: Schedule, vocabulary: Vocabulary, counts: Array, table: Array) -> SparseTerm:
     """Over the rarest features, which the encoder knows least about, for as many as fit."""
-    rows = vocabulary.by_column(vocabulary.rows)
-    entries = np.minimum(rows * (counts.sum() / run.progress.rows), len(counts))
+    rows = vocabulary.rows_by_column
+    entries = np.minimum(rows * schedule.labels_a_row, len(counts))
     order, most = np.argsort(rows, kind="stable"), max(_MOST_ENTRIES, table.size / 4)
     covered = entries <= _MOST_CLASSES
     covered[order[np.cumsum(entries[order]) > most]] = False
-    return SparseTerm.empty(covered, counts)
+    return SparseTerm.empty(covered, counts, schedule.term_weights)
 
 
-def fill_term(rows: SparseRows, term: SparseTerm, side: Side) -> Rounds[SparseTerm]:
-    updates = yield SumPairs(rows, term.covered, side)
+def fill_term(rows: SparseRows, term: SparseTerm) -> Rounds[SparseTerm]:
+    updates = yield SumPairs(rows, term.covered)
     shards = [values_of(update) for update in updates if update]
     if not shards:
         return term
@@ -43,16 +43,17 @@ def fill_term(rows: SparseRows, term: SparseTerm, side: Side) -> Rounds[SparseTe
 class SumPairs(Task, kind="sparse.sum_pairs"):
     rows: SparseRows
     covered: Array
-    side: Side
 
     def may_return(self) -> Shapes:
         most = int(self.covered.sum()) * self.rows.classes
         return dict.fromkeys(_ENTRIES, (most,)) | {"mass": (self.rows.classes,)}
 
     def perform(self, work: Work) -> Update:
-        rows = self.rows
-        if not len(examples := rows.examples(work, self.side)):
+        rows, features = self.rows, np.flatnonzero(self.covered).astype(np.int32)
+        if not len(rows.examples(work)):
             return {}
-        sums = pair_sums(rows.matrix(work), rows.labels(work, examples), self.covered).tocoo()
-        entries = dict(zip(_ENTRIES, (sums.data, sums.row, sums.col), strict=True))
-        return whole(entries | {"mass": rows.mass(examples)})
+        matrix = rows.matrix(work) if self.covered.all() else rows.matrix(work)[:, features]
+        # By way of CSC they come in order, which spares the server a sort.
+        sums = (rows.labels(work).T.tocsr() @ matrix).tocsc().tocoo()
+        entries = dict(zip(_ENTRIES, (sums.data, features[sums.col], sums.row), strict=True))
+        return whole(entries | {"mass": rows.mass(work)})

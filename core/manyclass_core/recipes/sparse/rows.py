@@ -1,6 +1,6 @@
-"""A shard's rows as a matrix over the run's vocabulary."""
+"""Some of a shard's rows as a matrix over the run's vocabulary."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -8,17 +8,20 @@ import numpy as np
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.vocabulary import Tally, Vocabulary, tallies
-from manyclass_core.numerics.arrays import Array, Matrix
+from manyclass_core.numerics.arrays import Array, Matrix, blocks
 from manyclass_core.recipes.sparse.closed_form import label_matrix
 from manyclass_core.training.split import Examples, SplitRule, split
 
 # Which of a shard's examples a task is about.
 Side = Literal["train", "held_out"]
 
+_BLOCK = 1 << 15
+
 
 @dataclass(frozen=True, eq=False)
 class SparseRows:
     split: SplitRule
+    side: Side
     featuriser: Featuriser | None
     vocabulary: Vocabulary
 
@@ -26,43 +29,54 @@ class SparseRows:
     def classes(self) -> int:
         return len(self.split.class_weights)
 
-    def examples(self, work: Work, side: Side) -> Examples:
-        examples: Examples = getattr(split(work, self.split), side)
-        return examples
+    def examples(self, work: Work) -> Examples:
+        """Over the rows of X, each of which has one at least."""
+        return _chosen(work, self.split, self.side).examples
+
+    def tallies(self, work: Work) -> list[Tally]:
+        """Made once: a featuriser that has met more characters still gives the same features."""
+        chosen, features = _chosen(work, self.split, self.side), work.shard.rows.features
+        for block in () if chosen.tallies else blocks(len(chosen.rows), _BLOCK):
+            chosen.tallies.extend(tallies(features[chosen.rows[block]], self.featuriser))
+            work.tick(0)
+        return chosen.tallies
 
     def matrix(self, work: Work) -> Matrix:
         """X."""
-        return _matrix(work, self.featuriser, self.vocabulary)
+        return _matrix(work, self)
 
-    def labels(self, work: Work, examples: Examples) -> Matrix:
+    def labels(self, work: Work) -> Matrix:
         """Y."""
-        shape = len(work.shard.rows), self.classes
+        examples = self.examples(work)
+        shape = examples.rows[-1] + 1, self.classes
         return label_matrix(examples.rows, examples.codes, examples.weights, shape)
 
-    def mass(self, examples: Examples) -> Array:
+    def mass(self, work: Work) -> Array:
+        examples = self.examples(work)
         return np.bincount(examples.codes, examples.weights, self.classes).astype(np.float32)
 
 
-def own_tallies(work: Work, featuriser: Featuriser | None) -> list[Tally]:
-    """Made once: a featuriser that has met more characters still gives the same features."""
-    kept = _tallies(work)
-    if not kept:
-        kept += [_ticked(work, tally) for tally in tallies(work.shard.rows.features, featuriser)]
-    return kept
+@dataclass(frozen=True, eq=False)
+class _Chosen:
+    rows: Array  # of the shard
+    examples: Examples
+    tallies: list[Tally]
 
 
 @per_shard
-def _tallies(work: Work) -> list[Tally]:
-    return []
+def _chosen(work: Work, rule: SplitRule, side: Side) -> _Chosen:
+    examples: Examples = getattr(split(work, rule), side)
+    opens = np.diff(examples.rows, prepend=-1) > 0
+    return _Chosen(examples.rows[opens], replace(examples, rows=np.cumsum(opens) - 1), [])
 
 
 @per_shard
-def _matrix(work: Work, featuriser: Featuriser | None, vocabulary: Vocabulary) -> Matrix:
-    found = own_tallies(work, featuriser)
-    _tallies.forget(work)  # and each goes as soon as it has been weighed
-    return vocabulary.rows_of(_ticked(work, found.pop(0)) for _ in range(len(found)))
+def _matrix(work: Work, rows: SparseRows) -> Matrix:
+    found = rows.tallies(work)
 
+    def spent() -> Tally:
+        """Each goes as soon as it has been weighed."""
+        work.tick(0)
+        return found.pop(0)
 
-def _ticked(work: Work, tally: Tally) -> Tally:
-    work.tick(0)
-    return tally
+    return rows.vocabulary.rows_of(spent() for _ in range(len(found)))

@@ -7,6 +7,9 @@ from manyclass_core.training.stages import Stage
 
 # Steps add this much of the log of a class's rows to its logit.
 PRIOR = 0.5
+FEWEST_PASSES, _MOST_PASSES = 2, 8
+# Rows to step on, beyond which only the fewest passes are taken.
+_WORK = 2_000_000
 
 # The first step size, as a multiple of the scale, and the share of it that is left after a pass.
 _STEP_SIZE, _DECAY = 1.2, 0.85
@@ -14,8 +17,24 @@ _STEP_SIZE, _DECAY = 1.2, 0.85
 _DRAWS = 128
 # Up to this many classes, a step scores them all.
 _FEW_CLASSES = 512
-# Rows to step on, beyond which only two passes are taken.
-_WORK = 2_000_000
+# Batches and rounds of fewer rows than these gain nothing, and are all overhead.
+_LEAST_BATCH, _LEAST_ROUND = 32, 1000
+
+# Shortlisting scores every class. It is done if that takes no longer than a pass, or only seconds.
+_CLASSES_A_PASS, _FEW_SCORES = 4096, 1 << 31
+# A shortlist has this many classes for each label, or more if all together have few.
+_LISTED, _FEW_LISTED = 6, 50_000
+_SWEEPS, _RIDGE = 4, 1.0
+
+
+@dataclass(frozen=True)
+class Ascent:
+    """How the sparse term is trained."""
+
+    listed: int  # classes on a row's shortlist
+    rounds: int
+    passes: int  # in each
+    ridge: float
 
 
 @dataclass(frozen=True)
@@ -47,10 +66,28 @@ class Schedule:
 
     @property
     def most_passes(self) -> int:
-        return min(max(round(_WORK / self.rows), 2), 8)
+        return min(max(round(_WORK / self.rows), FEWEST_PASSES), _MOST_PASSES)
 
     def stage(self, passes: float) -> Stage:
         """One round, after this many passes. The means move most at first, so I_s starts short."""
-        batch = max(round(min(self.rows / 100, 256, 1024 / self.labels_a_row)), 4)
+        batch = max(round(min(self.rows / 100, 256, 1024 / self.labels_a_row)), _LEAST_BATCH)
+        first = 1 / 8 if self.rows >= 4 * _LEAST_ROUND else 1 / 2
         step_size = _STEP_SIZE * self.scale * _DECAY**passes
-        return Stage(step_size, passes=min(max(passes, 1 / 8), 1 / 2), rounds=1, batch=batch)
+        return Stage(step_size, passes=min(max(passes, first), 1 / 2), rounds=1, batch=batch)
+
+    @property
+    def term_weights(self) -> tuple[float, ...]:
+        """First guesses, which stand if no rows validate. With one row a class, nothing can be
+        trained, and naive Bayes' evidence is by far the best reading."""
+        return 3.0, 0.5 + 25 * (self.classes / (self.rows * self.labels_a_row)) ** 2, 3.0, 1.0
+
+    def ascent(self, shards: int, copies: float) -> Ascent | None:
+        """Shards need a second round to mend each other's mistakes. Where rows recur, a weaker
+        ridge lets one that was seen only once reach its margin too."""
+        if self.classes > max(_CLASSES_A_PASS, _FEW_SCORES / self.rows):
+            return None
+        listed = min(
+            max(round(_LISTED * self.labels_a_row), _FEW_LISTED // self.rows), self.classes
+        )
+        rounds = min(shards, 2)
+        return Ascent(listed, rounds, _SWEEPS // rounds, _RIDGE / copies**2)

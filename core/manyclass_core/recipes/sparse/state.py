@@ -29,9 +29,10 @@ class Iterate:
 
 @dataclass(frozen=True, eq=False)
 class Inherited:
-    """The classes of the model that is continued, which count as rows seen already."""
+    """What a run builds on beside an encoder: the classes of any model that it continues."""
 
     classes: Array  # their positions in this run
     directions: Array
-    counts: Array
-    term: SparseTerm | None = None
+    mass: Array
+    prior: float
+    stiffness: Array  # what each embedded feature's accumulator starts higher by

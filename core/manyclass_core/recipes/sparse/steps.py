@@ -37,7 +37,7 @@ class Steps(Task, kind="sparse.steps"):
         return {"table": self.table.shape, "accumulators": self.accumulators.shape}
 
     def perform(self, work: Work) -> Update:
-        examples = self.rows.examples(work, "train")
+        examples = self.rows.examples(work)
         return _take_steps(self, work, examples) if len(examples) else {"loss": loss_part(0, 0)}
 
 
@@ -47,7 +47,7 @@ def _take_steps(task: Steps, work: Work, examples: Examples) -> Update:
     # Steps are too fine for the table's 16 bits, so they add up beside it.
     moved, bias = zero_table(task.table.shape), bias_of(means.mass, PRIOR)
     by_row = Ragged.from_lengths(np.arange(len(examples)), np.bincount(examples.rows))
-    firsts = examples[by_row.starts[:-1][by_row.lengths > 0]]
+    firsts = examples[by_row.starts[:-1]]
     own_counts, labels = np.bincount(examples.codes, minlength=len(bias)), len(examples)
     sampler = ClassSampler(means.mass, own_counts, task.draws, local.batch * labels // len(firsts))
     random, loss, mass = work.random(), 0.0, 0.0

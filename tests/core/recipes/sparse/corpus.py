@@ -38,3 +38,18 @@ def baskets(rows, classes, seed=0, stride=1):
     columns = stride * np.column_stack([own, random.integers(20, size=(rows, 3))])
     entries = random.uniform(0.5, 2, columns.size), columns.ravel(), 5 * np.arange(rows + 1)
     return sparse.csr_array(entries, (rows, stride * (20 + 5 * classes))), y
+
+
+def phrases(count, seed=0, words=2000):
+    """Names of two words, each of which some other names have too."""
+    chosen = np.random.default_rng(seed).choice(_words(words, 4), (count, 2))
+    return np.array([" ".join(pair) for pair in chosen], object)
+
+
+def misspelt(texts, seed):
+    """With four letters changed."""
+    letters = np.array([list(text) for text in texts])
+    random = np.random.default_rng(seed)
+    places = random.integers(letters.shape[1], size=(len(texts), 4))
+    np.put_along_axis(letters, places, random.choice(list("éøñ"), places.shape), 1)
+    return np.array(["".join(row) for row in letters], object)

@@ -49,13 +49,9 @@ def test_two_classes_stay_calibrated_through_the_pass_that_follows_calibration()
     assert abs(overconfidence(fit(*noisy(0)).best, *noisy(1))) < 0.05
 
 
-def test_the_sparse_term_is_kept_only_where_validation_gains():
-    many = fit(*topics(6000, 600))
-    assert losses(many)["recovery"] < losses(many)["projected stages"]
-    assert many.progress.kept == "recovery" and many.best.encoder.term is not None
-    X, y = blobs(4000, 4, 6, noise=1.5)
-    few = fit(sparse.csr_array(X), y)
-    assert few.progress.kept == "projected stages" and few.best.encoder.term is None
+def test_the_sparse_term_improves_on_the_stages(plain):
+    assert losses(plain)["recovery"] < losses(plain)["projected stages"]
+    assert plain.progress.kept == "recovery" and len(plain.best.encoder.term.trained)
 
 
 def test_eight_shards_do_about_as_well_as_one(plain):
