@@ -1,4 +1,4 @@
-"""Spreads prediction over as many threads as BLAS has, so that one setting limits both."""
+"""Spreads a model's work over as many threads as BLAS has, so that one setting limits both."""
 
 import math
 import threading
@@ -38,6 +38,9 @@ def on_all_cores[T](job: Callable[[slice], T], rows: int, size: int) -> list[T]:
 
 def side_by_side[T](job: Callable[[T], object], items: Sequence[T]) -> None:
     """The first in this thread, and each of the others in a new one."""
+    if len(items) == 1:
+        job(items[0])
+        return
     with ThreadPoolExecutor(len(items)) as pool:
         others = pool.map(job, items[1:])
         job(items[0])

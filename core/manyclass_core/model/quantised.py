@@ -8,11 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
+from manyclass_core.model.cores import on_all_cores
 from manyclass_core.model.index.sketches import LEAST_SAVING, Agreement, Index, read_only
-from manyclass_core.numerics.arrays import Array, Arrays, blocks, prefixed, under
+from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
 from manyclass_core.numerics.quantisation import Bits, quantised
 
-_SAMPLE, _BLOCK = 4096, 512
+_SAMPLE, _BLOCK = 4096, 1024
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +34,11 @@ class QuantisedWeights:
         # Powers of two seldom change with the classes, and then rounding again changes nothing.
         units = np.ldexp(np.float32(1), np.frexp(np.sqrt((sample**2).mean(axis=0)))[1])
         codes, scales = np.empty(matrix.shape, f"int{bits}"), np.empty(len(matrix), np.float32)
-        for block in blocks(len(matrix), _BLOCK):
+
+        def fill(block: slice) -> None:
             codes[block], scales[block] = quantised(matrix[block] / units, bits)
+
+        on_all_cores(fill, len(matrix), _BLOCK)
         return cls(codes, scales, units)
 
     def indexed(self, agreement: Agreement | None) -> Self:
@@ -61,8 +65,7 @@ class QuantisedWeights:
 
     def astype(self, dtype: DTypeLike) -> Array:
         matrix = np.empty(self.shape, dtype)
-        for block in blocks(len(self), _BLOCK):
-            matrix[block] = self[block]
+        on_all_cores(lambda block: matrix.__setitem__(block, self[block]), len(self), _BLOCK)
         return matrix
 
     def __len__(self) -> int:

@@ -93,19 +93,21 @@ def rank(
 
     def rank_block(block: slice) -> tuple[Array, ...]:
         with np.errstate(over="ignore", invalid="ignore"):
-            encoded = encode(features[block])
-            lengths = np.linalg.norm(encoded.vectors, axis=1).astype(np.float64)
-        for row in block.start + np.flatnonzero(~np.isfinite(lengths)):
-            raise RowError(int(row), "its features are too far from the training rows' to score")
+            encoded = encode(features if block == slice(0, rows) else features[block])
+            lengths = lengths_of(encoded.vectors).astype(np.float64)
+        if not (usable := np.isfinite(lengths)).all():
+            row = block.start + int(usable.argmin())
+            raise RowError(row, "its features are too far from the training rows' to score")
         found = find(encoded)
         true_logits = lengths[:0] if truth is None else _logits_of(truth[block], encoded, model)
         return found.positions, found.logits, found.rest, lengths, true_logits
 
-    if few:
+    if few or rows == 1:
         parts = [rank_block(block) for block in blocks(max(rows, 1), size)]
     else:
         parts = on_all_cores(rank_block, rows, size)
-    positions, logits, rest, lengths, true_logits = map(np.concatenate, zip(*parts, strict=True))
+    columns = parts[0] if len(parts) == 1 else map(np.concatenate, zip(*parts, strict=True))
+    positions, logits, rest, lengths, true_logits = columns
     if truth is None:
         truth = Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
     return Ranking(positions, logits, rest, model, lengths, truth, true_logits)

@@ -17,7 +17,6 @@ from manyclass_core.model.index.sketches import LEAST_SAVING, Index, read_only
 from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.shortlist import Shortlist
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.numerics.logistic import log_sum_exp
 
 SEARCHED_ROWS = 64  # at a time
 
@@ -30,62 +29,69 @@ _PART_BYTES = 8 << 20  # of signs, which take far longer to read than a thread d
 
 @dataclass(frozen=True, eq=False)
 class Searcher:
-    weights: QuantisedWeights
     index: Index
+    sketches: tuple[Array, Array, Array]  # the signs, scales and bias of the slots
+    weights: tuple[Array, Array, Array]  # the codes, scales and units
     bias: Array
-    slot_bias: Array
 
     @classmethod
     def of(cls, weights: Array | QuantisedWeights, bias: Array) -> Self | None:
-        if not isinstance(weights, QuantisedWeights) or weights.index is None:
+        if not isinstance(weights, QuantisedWeights) or (index := weights.index) is None:
             return None
-        return cls(weights, weights.index, bias, weights.index.by_slot(bias))
+        sketches = read_only(index.signs), read_only(index.scales), index.by_slot(bias)
+        own = read_only(weights.codes), read_only(weights.scales), read_only(weights.units)
+        return cls(index, sketches, own, read_only(bias))
 
     def helps(self, k: int) -> bool:
         return LEAST_SAVING * self._length(k) <= len(self.bias)
 
     def shortlist(self, encoded: Encoded, k: int) -> Shortlist:
-        from manyclass_core.model.index.kernels import dots, select
+        from manyclass_core.model.index.kernels import logits_of, select
 
-        weights, vectors = self.weights, encoded.vectors
+        vectors, extra = encoded.vectors, encoded.extra_logits
         listed, stands_for = self._candidates(vectors, k)
-        classes, logits = listed.values, np.empty(len(stands_for), np.float32)
-        dots(read_only(weights.codes), vectors * weights.units, listed.starts, classes, logits)
-        logits *= weights.scales.take(classes)
-        logits += self.bias.take(classes)
-        if encoded.extra_logits is not None:
-            logits += sum(encoded.extra_logits.at(listed).T)
-        shape = len(vectors), max(k, _LISTED)
-        positions, best = np.zeros(shape, np.int32), np.full(shape, -np.inf, np.float32)
-        rest = np.empty(len(vectors))
-        select(listed.starts, classes, logits, stands_for, positions, best, rest)
-        rest = np.logaddexp(rest, log_sum_exp(best[:, :-k]))
-        return Shortlist(positions[:, : -k - 1 : -1], best[:, : -k - 1 : -1], rest)
+        if extra and extra.seen and len(extra.seen.values):
+            listed, stands_for = _including(extra.seen, listed, stands_for)
+        logits = logits_of(self.weights, self.bias, vectors, listed.starts, listed.values)
+        for column in extra.at(listed).T if extra else ():
+            logits += column
+        return Shortlist(
+            *select(listed.starts, listed.values, logits, stands_for, k, max(k, _LISTED))
+        )
 
     def _length(self, k: int) -> int:
         return self.index.agreement.shortlist_for(len(self.bias)) * max(k, _LISTED) // _LISTED
 
     def _candidates(self, vectors: Array, k: int, room: int = 0) -> tuple[Ragged, Array]:
         """Each row's classes, and how many each stands for. `room` is for a row's list, by part."""
-        from manyclass_core.model.index.kernels import collect, queries_of, sample
+        from manyclass_core.model.index.kernels import collect, joined, queries_of, sample
 
         index, rows, length, leaders = self.index, len(vectors), self._length(k), max(k, _LEADERS)
-        sketches = read_only(index.signs), read_only(index.scales), self.slot_bias
-        given = sketches, queries_of(vectors / index.balance, 8 * index.signs.shape[1])
+        given = self.sketches, queries_of(vectors / index.balance, 8 * index.signs.shape[1])
         # A few rows wait on memory and not on arithmetic, and more cores bring it sooner.
-        parts = min(threads(), index.signs.nbytes // _PART_BYTES + 1) if rows < 4 else 1
-        blocks = len(index.signs)
-        edges = np.linspace(math.ceil(blocks * leaders / length), blocks, parts + 1, dtype=int)
-        shape = 1 + parts, rows, room or max(2 * length, 16 * leaders)
-        slots, counts = np.empty(shape, np.int32), np.zeros(shape[:2], np.int64)
-        bars, stands_for = np.empty(rows, np.float32), np.ones(shape, np.float32)
-        sample(*given, edges[0], leaders, bars, slots[0], stands_for[0], counts[0])
-        side_by_side(
-            lambda part: collect(*given, edges[part - 1 :], bars, slots[part], counts[part]),
-            range(1, 1 + parts),
-        )
-        if counts.max() > shape[2]:
-            return self._candidates(vectors, k, counts.max())
-        filled = np.arange(shape[2]) < counts.T[:, :, None]
-        listed, weights = slots.swapaxes(0, 1)[filled], stands_for.swapaxes(0, 1)[filled]
-        return Ragged.from_lengths(index.order.take(listed), counts.sum(axis=0)), weights
+        parts = index.signs.nbytes // _PART_BYTES + 1 if rows < 4 else 1
+        parts = min(parts, threads()) if parts > 1 else 1
+        blocks, room = len(index.signs), room or max(2 * length, 16 * leaders)
+        sampled = math.ceil(blocks * leaders / length)
+        edges = [sampled + (blocks - sampled) * part // parts for part in range(parts + 1)]
+        slots, counts = np.empty((1 + parts, rows, room), "i4"), np.zeros((1 + parts, rows), "i8")
+        bars, stands_for = np.empty(rows, np.float32), np.zeros((rows, room), np.float32)
+
+        def search(part: int) -> None:
+            collect(*given, (edges[part - 1], edges[part]), bars, slots[part], counts[part])
+
+        sample(*given, sampled, leaders, bars, slots[0], stands_for, counts[0])
+        side_by_side(search, range(1, 1 + parts))
+        if (most := int(counts.max())) > room:
+            return self._candidates(vectors, k, most)
+        starts, classes, stands_for = joined(slots, stands_for, counts, index.order)
+        return Ragged(classes, starts), stands_for
+
+
+def _including(certain: Ragged, listed: Ragged, stands_for: Array) -> tuple[Ragged, Array]:
+    """The sketches know nothing of the classes that a row is remembered to have."""
+    more, own = (lists.owners << 32 | lists.values for lists in (certain, listed))
+    more = np.setdiff1d(more, own)
+    places, counts = listed.starts[more >> 32], np.bincount(more >> 32, minlength=len(listed))
+    classes = np.insert(listed.values, places, more & 0xFFFFFFFF)
+    return Ragged.from_lengths(classes, listed.lengths + counts), np.insert(stands_for, places, 1)

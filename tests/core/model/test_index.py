@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from manyclass_core.data.ragged import Ragged
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import load_tensors, save_tensors
 from manyclass_core.model import searching, storage
@@ -151,3 +152,11 @@ def test_text_is_ranked_with_its_sparse_term():
     assert np.array_equal(model.top_k(typed[9:10])[1], found.probabilities[9:10])
     larger = model.add_classes(["zebra crossing"], ["new"])
     assert larger.searcher and larger.top_k(["zebra"])[0][0, 0] == "new"
+
+
+def test_a_remembered_class_is_scored_whatever_its_sketch():
+    listed = Ragged.from_lengths(np.int32([4, 5, 6, 7]), [2, 0, 2])
+    certain = Ragged.from_lengths(np.int32([5, 9, 1, 2]), [2, 1, 1])
+    found, weights = searching._including(certain, listed, np.float32([1, 3, 1, 8]))
+    assert found.values.tolist() == [9, 4, 5, 1, 2, 6, 7] and found.lengths.tolist() == [3, 1, 3]
+    assert weights.tolist() == [1, 1, 3, 1, 1, 1, 8]

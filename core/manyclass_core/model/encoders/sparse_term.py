@@ -12,7 +12,8 @@ machine. They give a row a *margin* near 1 for a class that it was trained on, a
 the others. Low and high margins are weighed apart, which tells a resemblance from a recognition.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -62,6 +63,20 @@ class SparseTerm:
 
     def scaled(self, gains: Array | float) -> Self:
         return replace(self, weights=tuple((np.array(self.weights) * gains).tolist()))
+
+    @contextmanager
+    def scratch(self) -> Iterator[Array]:
+        """3 × classes, holding anything. Fresh memory would cost one row more than its sums do."""
+        try:
+            own = self._scratches.pop()
+        except IndexError:
+            own = np.zeros((3, len(self.class_mass)), np.float32)
+        yield own
+        self._scratches.append(own)
+
+    @cached_property
+    def _scratches(self) -> list[Array]:
+        return []
 
     @cached_property
     def class_dampers(self) -> Array:

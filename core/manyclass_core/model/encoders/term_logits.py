@@ -56,8 +56,8 @@ class TermLogits:
 
         listed = classes.values.astype(np.int32)
         found = np.empty((len(listed), 3), np.float32)
-        scratch = np.zeros((3, len(self.term.class_mass)), np.float32)
-        pick(self._parts, self._cursors(), classes.starts.copy(), listed, scratch, found)
+        with self.term.scratch() as scratch:
+            pick(self._parts, self._cursors(), classes.starts.copy(), listed, scratch, found)
         readings = np.column_stack(self._readings(listed, *found.T))
         if self.seen is not None and len(self.seen.values):
             own, seen = (lists.owners << 32 | lists.values for lists in (classes, self.seen))

@@ -106,7 +106,12 @@ def sample(
 
 @kernel
 def collect(
-    sketches: Three, queries: Three, blocks: Array, bars: Array, slots: Array, counts: Array
+    sketches: Three,
+    queries: Three,
+    blocks: tuple[int, int],
+    bars: Array,
+    slots: Array,
+    counts: Array,
 ) -> None:
     """Counts the slots of these blocks that pass a row's bar, and lists those that fit."""
     step, grouped = _CACHED_BYTES // sketches[0][0].size + 1, len(bars) // 4 * 4
@@ -139,41 +144,65 @@ def _collect(
 
 
 @kernel
-def dots(codes: Array, vectors: Array, starts: Array, classes: Array, found: Array) -> None:
-    """Of each row and the codes of its listed classes."""
+def joined(slots: Array, stands_for: Array, counts: Array, order: Array) -> Three:
+    """The lists' starts, classes and weights, from parts × rows of them. Part 0 is the sample."""
+    starts, size = np.zeros(counts.shape[1] + 1, np.int64), counts.sum()
+    classes, weights, at = np.empty(size, np.int32), np.ones(size, f32), 0
+    for row in range(counts.shape[1]):
+        for j in range(counts[0, row]):
+            weights[at + j] = max(stands_for[row, j], 1)
+        for part in range(len(counts)):
+            for slot in slots[part, row, : counts[part, row]]:
+                classes[at], at = order[slot], at + 1
+        starts[row + 1] = at
+    return starts, classes, weights
+
+
+@kernel
+def logits_of(weights: Three, bias: Array, vectors: Array, starts: Array, classes: Array) -> Array:
+    """Of each row's listed classes."""
+    (codes, scales, units), logits = weights, np.empty(len(classes), f32)
+    vector = np.empty(len(units), f32)
     for row in range(len(vectors)):
-        vector = vectors[row]
+        for j in range(len(units)):
+            vector[j] = vectors[row, j] * units[j]
         for at in range(starts[row], starts[row + 1]):
             prefetch_dense_row(codes, classes[min(at + _AHEAD, len(classes) - 1)])
             own, total = codes[classes[at]], f32(0)
             for j in range(len(own)):
                 total += vector[j] * f32(own[j])
-            found[at] = total
+            logits[at] = total
+    for at in range(len(classes)):
+        logits[at] = logits[at] * scales[classes[at]] + bias[classes[at]]
+    return logits
 
 
 @kernel
 def select(
-    starts: Array,
-    classes: Array,
-    logits: Array,
-    stands_for: Array,
-    positions: Array,
-    best: Array,
-    rest: Array,
-) -> None:
-    """Each row's best candidates, weakest first, and the log of the estimated sum of all others.
+    starts: Array, classes: Array, logits: Array, stands_for: Array, k: int, trusted: int
+) -> Three:
+    """A `Shortlist` of each row's best k candidates.
 
-    A class that stands for others lends them no more than the weakest listed logit, or one lucky
-    draw would count as thousands of winners.
+    A class lends those that it stands for no more than the weakest of the `trusted` best logits,
+    or one lucky draw would count as thousands of winners.
     """
-    for row in range(len(best)):
+    rows, names, scores = len(starts) - 1, np.zeros(trusted, np.int64), np.empty(trusted, f32)
+    positions, best, rest = np.empty((rows, k), np.int32), np.empty((rows, k), f32), np.empty(rows)
+    for row in range(rows):
+        scores[:] = -np.inf
         for at in range(starts[row], starts[row + 1]):
-            _insert(positions[row], best[row], classes[at], logits[at])
-        floor, last, total = best[row, 0], positions[row, 0], 0.0
+            if logits[at] >= scores[0]:
+                _insert(names, scores, int(classes[at]), logits[at])
+        for j in range(k):
+            positions[row, j], best[row, j] = names[-1 - j], scores[-1 - j]
+        floor, last, total = best[row, -1], names[-k], 0.0
         for at in range(starts[row], starts[row + 1]):
-            listed = not _behind(logits[at], classes[at], floor, last)
-            total += (stands_for[at] - listed) * exp(min(logits[at] - floor, f32(0)))
+            if _behind(logits[at], int(classes[at]), floor, last):
+                total += float(exp(logits[at] - floor))
+            if stands_for[at] > 1:
+                total += (stands_for[at] - 1) * exp(min(logits[at], scores[0]) - floor)
         rest[row] = math.log(total) + floor
+    return positions, best, rest
 
 
 @kernel

@@ -12,6 +12,7 @@ from typing import Self
 
 import numpy as np
 
+from manyclass_core.model.cores import on_all_cores
 from manyclass_core.model.index.layout import LANES, shape_of_signs, slot_order
 from manyclass_core.numerics.arrays import Array, Arrays
 
@@ -60,7 +61,13 @@ class Index:
         shape = shape_of_signs(*codes.shape)
         signs, own = np.empty(shape, np.uint8), np.zeros(shape[0] * LANES, np.float32)
         weights = read_only(codes), read_only(scales), units * balance
-        sketch(weights, centre * balance, slot_order(len(codes)), signs, own)
+        order = slot_order(len(codes))
+
+        def fill(some: slice) -> None:
+            slots = slice(some.start * LANES, some.stop * LANES)
+            sketch(weights, centre * balance, order[slots], signs[some], own[slots])
+
+        on_all_cores(fill, len(signs), len(signs))
         return cls(signs, own, centre, balance, len(codes), agreement)
 
     @cached_property
