@@ -13,6 +13,8 @@ import math
 import time
 from pathlib import Path
 
+from benchmarks.timing import prediction_times
+
 BATCH = 1024
 
 
@@ -98,6 +100,12 @@ def train_means(X, codes, options):
 PEERS = {"torch": train_torch, "lda": train_lda, "logistic": train_logistic, "means": train_means}
 
 
+def best_classes(weights, bias, X):
+    """With no probabilities, which would only slow the peer down."""
+    step = 2**26 // len(bias) + 1
+    return [(X[at : at + step] @ weights.T + bias).argmax(axis=1) for at in range(0, len(X), step)]
+
+
 def score(weights, bias, X, codes) -> dict[str, float]:
     import numpy as np
     from scipy.special import logsumexp
@@ -137,7 +145,8 @@ def main() -> None:
         return
     test = np.load(options.folder / "test.npz")
     X, y = (test[name][: options.test_rows] for name in "Xy")
-    print(json.dumps(score(*result, X, classes.searchsorted(y)) | {"seconds": seconds}))
+    times = prediction_times(lambda rows: best_classes(*result, rows), X)
+    print(json.dumps(score(*result, X, classes.searchsorted(y)) | times | {"seconds": seconds}))
 
 
 if __name__ == "__main__":

@@ -3,7 +3,8 @@
     python -m benchmarks.race [NAME ...] [--seeds N] [--tune] [--data DIR]
 
 Entrants take turns, each with every core. A time is that of the whole command, start-up and
-loading included and test scoring left out. `--tune` first doubles or halves each peer's learning
+loading included and test scoring left out. Prediction is timed apart, in milliseconds a row.
+`--tune` first doubles or halves each peer's learning
 rate or cost for as long as that helps on rows cut from the training file.
 """
 
@@ -62,6 +63,7 @@ def run(entrant: Entrant, folder: Path, seed: int, test_rows: int) -> Figures:
         test = Path(scratch, "test.safetensors")
         save_tensors(test, read_rows([train.with_stem("test")])[:test_rows].to_arrays())
         scores = python("manyclass", "evaluate", model, test, "--json")
+        scores |= python("benchmarks.prediction", model, train.with_stem("test"))
     return scores | {"seconds": seconds, "rounds": done["round"]}
 
 
@@ -114,7 +116,8 @@ def hold(race: Race, folder: Path, seeds: int) -> dict[str, list[Figures]]:
 
 def table(results: dict[str, list[Figures]]) -> str:
     """Mean scores and median times."""
-    lines = ["| | Top-1 | Log-loss | Seconds | Time ratio | Runs |", "| --- |" + " ---: |" * 5]
+    heading = "| | Top-1 | Log-loss | Seconds | Time ratio | One row, ms | In a batch, ms | Runs |"
+    lines = [heading, "| --- |" + " ---: |" * 7]
     ours = median(run["seconds"] for run in next(iter(results.values())))
     for name, runs in results.items():
         top1, loss = (
@@ -123,7 +126,12 @@ def table(results: dict[str, list[Figures]]) -> str:
         )
         seconds = median(run["seconds"] for run in runs)
         name += " (stopped unfinished)" * (seconds == PATIENCE)
-        cells = name, top1, loss, f"{seconds:,.1f}", f"{seconds / ours:.1f}×", str(len(runs))
+        predicting = (
+            f"{median(run[key] for run in runs):.3g}" if key in runs[0] else ""
+            for key in ("one_row_ms", "batch_ms")
+        )
+        training = f"{seconds:,.1f}", f"{seconds / ours:.1f}×"
+        cells = name, top1, loss, *training, *predicting, str(len(runs))
         lines.append(f"| {' | '.join(cells)} |")
     return "\n".join(lines)
 

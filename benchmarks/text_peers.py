@@ -17,6 +17,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.timing import prediction_times
+
 PREFIX = "__label__"
 
 
@@ -61,7 +63,7 @@ def train_omikuji(options, scratch: Path):
         print(*X.shape, len(names), file=file)
         for labels, start, stop in zip(codes, X.indptr, X.indptr[1:], strict=False):
             entries = X.indices[start:stop].tolist(), X.data[start:stop].tolist()
-            features = " ".join(map("{}:{:.4f}".format, *entries, strict=True))
+            features = " ".join(f"{at}:{value:.4f}" for at, value in zip(*entries, strict=True))
             print(f"{','.join(map(str, labels))} {features}".rstrip(), file=file)
     settings = omikuji.Model.default_hyper_param()
     settings.n_trees, settings.linear_c = options.trees, options.c
@@ -148,6 +150,7 @@ def main() -> None:
         texts, labels = (part[: options.test_rows] for part in read(options.folder / "test.txt"))
         hits = [best in true for best, true in zip(predict(texts), labels, strict=True)]
         result = {"peer": options.peer, "rows": len(hits), "top1": sum(hits) / len(hits)}
+        result |= prediction_times(predict, texts)
         print(json.dumps(result | {"seconds": round(seconds, 2)}), file=results)
 
 
