@@ -4,9 +4,12 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 WORKDIR /source
 
 # The libraries have a layer of their own, so that a change to the source rebuilds in seconds.
+# EXTRAS=encoders is for an image that encodes or serves; a server and its workers need none.
+ARG EXTRAS=
 COPY pyproject.toml ./
-RUN python -c "import tomllib; \
-print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+RUN python -c "import sys, tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; \
+extras = [project['optional-dependencies'][name] for name in sys.argv[1:]]; \
+print(*sum(extras, project['dependencies']), sep='\n')" $EXTRAS \
     >requirements.txt && pip install -r requirements.txt
 
 COPY . ./
@@ -18,5 +21,5 @@ RUN pip install --no-deps . \
 
 USER 1000
 WORKDIR /home/manyclass
-ENV NUMBA_CACHE_DIR=/cache MANYCLASS_STATE=/state
+ENV NUMBA_CACHE_DIR=/cache XDG_CACHE_HOME=/cache MANYCLASS_STATE=/state
 ENTRYPOINT ["manyclass"]

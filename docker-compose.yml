@@ -2,6 +2,10 @@
 # docs/cluster.md explains the rest.
 name: manyclass
 
+x-build: &build
+  context: .
+  args: { EXTRAS: "${MANYCLASS_EXTRAS:-}" }
+
 x-common: &common
   image: manyclass:local
   init: true
@@ -11,7 +15,7 @@ x-common: &common
 services:
   server:
     <<: *common
-    build: .
+    build: *build
     pull_policy: build
     # Without TLS, on Compose's private network. The host sees the ports on its loopback alone.
     command: server --grpc 0.0.0.0:50051 --insecure --allow-host server
@@ -60,7 +64,7 @@ services:
   serve:
     <<: *common
     profiles: [serve]
-    build: .
+    build: *build
     pull_policy: build
     image: manyclass:serve # Two services that build at once cannot share a name for it.
     command: serve /models/${MANYCLASS_MODEL:-model.safetensors} --http 0.0.0.0:8000 --insecure --allow-host serve

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 from sklearn import datasets
 
@@ -201,3 +202,30 @@ def retyped(random):
 @family
 def few_texts(random):
     return cut(*Language(random).questions(TEST_ROWS + 300, random.choice([3, 10, 30])))
+
+
+@family
+def grid_table(random, rows=None):
+    """Each class is one of a few texts, of a few categories, and of a skewed number's ranges."""
+    size = 5 if rows else random.integers(3, 7)
+    texts, shops = (Language(random).names(size, words) for words in (4, 1))
+    text, shop, span = random.integers(size, size=(3, TEST_ROWS + (rows or 40 * size**3)))
+    price = random.uniform(1, 3) ** (span + random.random(len(span)))
+    table = pd.DataFrame({"text": texts[text], "shop": pd.Categorical(shops[shop]), "price": price})
+    return cut(table, (text * size + shop) * size + span)
+
+
+@family
+def orders(random):
+    """A text, a shop and a price that each tell a little of the class, and may be missing."""
+    count, topics = TEST_ROWS + random.choice([1500, 5000]), random.choice([20, 100])
+    texts, y = Language(random).questions(count, topics)
+    usual = random.integers(shops := random.choice([10, 500]), size=(topics, 3))
+    shop = np.where(
+        random.random(count) < 0.7,
+        usual[y, random.integers(3, size=count)],
+        random.integers(shops, size=count),
+    )
+    price = np.exp(random.normal(size=topics)[y] + random.normal(0, 0.4, count))
+    table = pd.DataFrame({"text": texts, "shop": pd.Categorical(shop), "price": price})
+    return cut(table.mask(random.random(table.shape) < random.choice([0, 0.1])), y)

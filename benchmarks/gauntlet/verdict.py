@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline, make_union
-from sklearn.preprocessing import StandardScaler, normalize
+from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler, normalize
 from sklearn.svm import LinearSVC
 
 from benchmarks.gauntlet.families import Draw
@@ -52,10 +54,19 @@ def baselines(draw: Draw) -> Iterator[tuple[str, np.ndarray]]:
     X, y, test_X = draw.X, draw.y, draw.test_X
     classes, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
     peers = {}
-    if X.dtype == object:
-        letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
-        features = make_union(TfidfVectorizer(sublinear_tf=True), letters)
+    letters = TfidfVectorizer(analyzer="char_wb", ngram_range=(2, 4), sublinear_tf=True)
+    words = make_union(TfidfVectorizer(sublinear_tf=True), letters)
+    if hasattr(X, "columns"):
+        features = make_column_transformer(
+            (words, "text"),
+            (OneHotEncoder(handle_unknown="ignore"), ["shop"]),
+            (make_pipeline(SimpleImputer(strategy="median"), KBinsDiscretizer(30)), ["price"]),
+            sparse_threshold=1,
+        )
+        X, test_X = (own.fillna({"text": ""}) for own in (X, test_X))
         X, test_X = features.fit_transform(X), features.transform(test_X)
+    elif X.dtype == object:
+        X, test_X = words.fit_transform(X), words.transform(test_X)
     if sparse.issparse(X):
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
         peers["SVM"] = LinearSVC()

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, Self, cast
 
 from manyclass import sources
+from manyclass.additions import Additions
 from manyclass.local_cluster import LocalCluster
 from manyclass.run import Run, parsed
 from manyclass.sources import WorkerFiles, WorkerRows
@@ -83,6 +84,8 @@ class Client:
         options: ReadOptions | None = None,
         shards: int | None = None,
         init: Model | FilePath | None = None,
+        encoder: FilePath | None = None,
+        classes: Any = None,
         name: str = "",
         first_move: str = "",
         **settings: Any,
@@ -92,11 +95,13 @@ class Client:
         `X` is rows (an array, a sparse matrix, a data frame or a list of strings) with labels `y`;
         or one or more paths, read with `options`; or `WorkerFiles`. `valid` is a pair (X, y),
         paths or `WorkerFiles`; without it, rows are held out. `init` is a model to continue from.
+        `encoder` is a pretrained one's folder or name on the Hugging Face hub; it runs here.
+        `classes` describes classes: a file or data frame of `label` and `text`, or a mapping.
         `settings` are the fields of `Settings`, such as `seed`, `method` and `time_limit`.
         """
         request = pb.RunRequest(name=name, settings=_as_json(settings), first_move=first_move)
         options, bundles = options or ReadOptions(), cast(Iterable[Frames], ())
-        train: sources.Local | None = None
+        first_row = sources.first_row(None)
         if shards is not None:
             check_shards(shards)
         with ExitStack() as exits:
@@ -104,20 +109,34 @@ class Client:
                 path = Path(exits.enter_context(tempfile.TemporaryDirectory()), "init")
                 init.save(path)
                 init = path
-            if init is not None:
-                model = Model.load(init)
+            model = None if init is None else Model.load(init)
+            if model and init is not None:
                 options, request.continues = model.read_options(options), True
-                del model
                 model_frames = send_file(Path(init), mapped=False)
+            additions = Additions.of(encoder, classes, model)
+            del model
+            if additions and isinstance(X, WorkerFiles | WorkerRows):
+                raise InputError(
+                    "an encoder or descriptions of classes need the rows here, not on the workers"
+                )
             if isinstance(X, WorkerFiles):
                 request.search.CopyFrom(sources.search(X, valid, options))
                 request.shard_count = shards or 0
             elif isinstance(X, WorkerRows):
                 request.shards.extend(sources.held_shards(X, valid))
             else:
-                train = sources.local_data(X, y, weights, groups, options, bool(self._cluster))
+                in_place = bool(self._cluster and not additions)
+                options = additions.reading(options)
+                train = sources.local_data(X, y, weights, groups, options, in_place)
                 options = sources.validation_options(options, train, valid_labels)
-                bundles = self._place(request, train, self._validation(valid, options), shards)
+                valid = self._validation(valid, options, in_place)
+                first_row = sources.first_row(train)
+                if additions and isinstance(train, Rows):
+                    train, valid = (
+                        additions.to(train),
+                        valid and Additions(additions.encoder).to(valid),
+                    )
+                bundles = self._place(request, train, valid, shards)
             frames = chain(
                 [pb.Frame(request=request).SerializeToString()],
                 chain.from_iterable(bundles),
@@ -125,7 +144,7 @@ class Client:
             )
             status = parsed(RunStatus, self._connection.send("Submit", frames))
         run = Run(status.id, self._connection, self._patience)
-        run.first_row = sources.first_row(train)
+        run.first_row = first_row
         return run
 
     def run(self, id: str) -> Run:
@@ -162,14 +181,14 @@ class Client:
     def __exit__(self, *details: object) -> None:
         self.close()
 
-    def _validation(self, valid: Any, options: ReadOptions) -> sources.Local | None:
+    def _validation(self, valid: Any, options: ReadOptions, in_place: bool) -> sources.Local | None:
         if valid is None:
             return None
         if isinstance(valid, WorkerFiles | WorkerRows):
             raise InputError("validation rows can stay on the workers only if the training rows do")
         pair = isinstance(valid, tuple | list) and len(valid) == 2
         X, y = valid if pair and not isinstance(valid[0], str | PathLike) else (valid, None)
-        return sources.local_data(X, y, None, None, options, bool(self._cluster))
+        return sources.local_data(X, y, None, None, options, in_place)
 
     def _place(
         self,

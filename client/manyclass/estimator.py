@@ -16,6 +16,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from manyclass.additions import Additions
 from manyclass_core.data.checks import located
 from manyclass_core.data.labels import UNKNOWN, positions
 from manyclass_core.data.objects import as_labels, as_rows, as_sequence, is_table
@@ -44,6 +45,10 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     ----------
     method : "auto" or "paper"
         The tuned recipe, or the published one.
+    encoder : str or None
+        A pretrained text or image encoder: a folder, or a name on the Hugging Face hub.
+    classes : mapping, data frame, path or None
+        Names or descriptions of classes, by label. Those classes need no rows.
     time_limit : float or None
         Finish in about this many seconds.
     class_weight : "balanced", dict or None
@@ -72,6 +77,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self,
         *,
         method: Literal["auto", "paper"] = "auto",
+        encoder: str | None = None,
+        classes: Any = None,
         time_limit: float | None = None,
         class_weight: Any = None,
         warm_start: bool = False,
@@ -81,6 +88,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         random_state: Any = 0,
     ) -> None:
         self.method = method
+        self.encoder = encoder
+        self.classes = classes
         self.time_limit = time_limit
         self.class_weight = class_weight
         self.warm_start = warm_start
@@ -92,17 +101,22 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Rows of equal `groups` stay on one side of the validation split."""
         init = self.model_ if self.warm_start and hasattr(self, "model_") else None
-        X, y = self._validated(X, reset=init is None), _targets(y)
+        additions = Additions.of(self.encoder, self.classes, init)
+        options = additions.reading(init.read_options() if init else ReadOptions())
+        X, y = self._validated(X, options, reset=init is None), _targets(y)
         # Each label thrice, or scikit-learn would warn that there are many classes for the rows.
         known = np.unique(y)
         check_classification_targets(
             np.repeat(known.astype(str) if y.dtype == object else known, 3)
         )
+        if additions.descriptions and (described := additions.descriptions.labels):
+            names = described.names if y.dtype.kind in "iuf" else described.names.astype(str)
+            known = unique_labels(known, names)
         if init is not None:
             known = unique_labels(known, self.classes_)
         elif len(known) == 1:
             raise InputError("there is only one class; two classes are needed")
-        rows = self._rows(X, init, as_labels(y), sample_weight, groups)
+        rows = self._rows(X, options, as_labels(y), sample_weight, groups)
         if isinstance(self.class_weight, dict):
             weights = compute_sample_weight(self.class_weight, y).astype(np.float32)
             rows = replace(
@@ -111,9 +125,9 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if rows.weights is not None and not rows.weights.any():
             raise InputError("every row's weight is zero")
 
-        model = self._train(rows, init)
-        names = as_labels(known)
-        places = positions(names.names, model.classes)[names.codes.values]
+        model = self._train(additions.to(rows), init)
+        labels = as_labels(known)
+        places = positions(labels.names, model.classes)[labels.codes.values]
         # A class whose rows all weigh nothing is not in the model.
         self.classes_: Array = known[places != UNKNOWN]
         self.model_: Model = model
@@ -157,17 +171,16 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _rows(self, X: Any, model: Model | None, *others: Any) -> Rows:
+    def _rows(self, X: Any, options: ReadOptions, *others: Any) -> Rows:
         """X is already validated. Unlike in a file, every column of a data frame is a feature."""
         columns = tuple(getattr(self, "feature_names_in_", ()))
-        options = ReadOptions(columns=columns)
-        options = model.read_options(options) if model else options
-        rows = as_rows(X, *others, options=options)
+        rows = as_rows(X, *others, options=replace(options, columns=columns or options.columns))
         return replace(rows, columns=rows.columns or columns)
 
-    def _validated(self, X: Any, reset: bool) -> Any:
+    def _validated(self, X: Any, options: ReadOptions, reset: bool) -> Any:
         # scikit-learn's checks would refuse text, and a column of vectors.
-        if _holds_cells(X := as_sequence(X)):
+        X = as_sequence(X)
+        if options.kind in ("image", "mixed") or _holds_cells(X):
             if reset and hasattr(self, "n_features_in_"):
                 del self.n_features_in_
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -178,7 +191,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _features(self, X: Any) -> Features:
         check_is_fitted(self)
-        return self._rows(self._validated(X, reset=False), self.model_).features
+        options = self.model_.read_options()
+        return self._rows(self._validated(X, options, reset=False), options).features
 
     def _logits(self, X: Any) -> Array:
         features = self._features(X)

@@ -83,6 +83,7 @@ def validation_options(options: ReadOptions, train: Local | None, labels: Any) -
     """So that validation columns are matched by name."""
     if isinstance(train, Rows):
         options = options.expecting(kind_of(train.features), train.columns)
+        options = replace(options, uses=train.reading.get("uses", {}))
     labels_file = None if labels is None else str(Path(labels).absolute())
     return replace(options, labels_file=labels_file, group=None, weight=None)
 

@@ -3,7 +3,7 @@
 import json
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from manyclass_core.data.options import ReadOptions
@@ -52,6 +52,7 @@ class Holdings:
         if source.keys and all(key in self.rows for key in source.keys):
             return Rows.join([self.rows[key] for key in source.keys])[part::parts]
         options = ReadOptions(**json.loads(source.options or "{}"))
+        options = replace(options, image_root=None)  # A table must not lead to other files.
         if self.paths and source.paths:
             return read_rows(source.paths, options, (part, parts))
         if self.folder and source.keys and not options.labels_file:

@@ -6,12 +6,16 @@ from typing import Annotated, Any, Literal
 import typer
 
 from manyclass.cli.flags import with_flags
-from manyclass_core.data.options import Format, Kind, LabelsAs, ReadOptions
+from manyclass_core.data.options import Format, Kind, LabelsAs, ReadOptions, Use
 from manyclass_core.errors import InputError
 
 DataPaths = Annotated[
     list[Path],
     typer.Argument(metavar="DATA...", help="Files, globs or folders; - is standard input."),
+]
+Classes = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="A table of `label` and `text`: names or descriptions."),
 ]
 
 
@@ -35,6 +39,10 @@ def _read_options(
         list[str] | None, _column("Features: a column of vectors or of numbers. Repeatable.")
     ] = None,
     text: Annotated[list[str] | None, _column("Features: a column of text. Repeatable.")] = None,
+    category: Annotated[
+        list[str] | None, _column("Features: a column of categories. Repeatable.")
+    ] = None,
+    image: Annotated[str | None, _column("Features: a column of images, or their paths.")] = None,
     ignore: Annotated[list[str] | None, _column("Not a feature. Repeatable.")] = None,
     weight: Annotated[str | None, _column("How much each row counts.")] = None,
     group: Annotated[
@@ -55,9 +63,14 @@ def _read_options(
     ] = False,
     sheet: Annotated[str | None, typer.Option(metavar="NAME", help="Of a workbook.")] = None,
 ) -> ReadOptions:
-    if vector and text:
-        raise InputError("choose --vector or --text: a model takes one kind of features")
-    kind: Kind | None = "text" if text else "dense" if vector else None
+    given: dict[Use, list[str] | None] = {"text": text, "category": category, "numeric": vector}
+    given["image"] = [image] if image else None
+    uses = {name: use for use, names in given.items() for name in names or ()}
+    if len(uses) < sum(len({*(names or ())}) for names in given.values()):
+        raise InputError("a column can go to only one of --text, --vector, --category and --image")
+    kind: Kind | None = "text" if text else "dense" if vector else "image" if image else None
+    if category or len({*uses.values()}) > 1:
+        kind = "mixed"
     return ReadOptions(
         format=format,
         encoding=encoding,
@@ -66,7 +79,8 @@ def _read_options(
         label_separator=label_separator,
         labels_file=str(labels) if labels else None,
         kind=kind,
-        columns=text or vector or (),
+        columns=list(uses),
+        uses=uses if kind == "mixed" else {},
         ignore=ignore or (),
         weight=weight,
         group=group,

@@ -1,9 +1,11 @@
 """The commands that look into a model, change it, export it and serve it."""
 
 import json
+import os
 import secrets
 import sys
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -12,12 +14,12 @@ import typer
 
 from manyclass.cli import connection_options as flags
 from manyclass.cli.cluster import Threads, become_service, stop_signal
-from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.data_options import Classes, DataPaths, with_read_options
 from manyclass.cli.outputs import check_output
 from manyclass.cli.reading import as_flags
 from manyclass.cli.scoring import Exact, ModelPath, RejectRate, load_model
 from manyclass_core.data.options import ReadOptions
-from manyclass_core.errors import InputError
+from manyclass_core.errors import InputError, printable
 from manyclass_core.process import threads_each
 
 if TYPE_CHECKING:
@@ -89,17 +91,23 @@ def export(
 @commands.command()
 @with_read_options
 def add_classes(
-    model_path: ModelPath, data: DataPaths, options: ReadOptions, out: NewModel
+    model_path: ModelPath,
+    options: ReadOptions,
+    out: NewModel,
+    data: DataPaths = [],  # noqa: B006
+    classes: Classes = None,
 ) -> None:
-    """Enrol new classes from a few labelled rows each, with no training run."""
+    """Enrol new classes from a few labelled rows or a description each, with no training run."""
     from manyclass_core.data.checks import located
     from manyclass_core.data.read import names_of
 
-    check_output(out, data)
+    check_output(out, files := [*data, *filter(None, [classes])])
+    if not files:
+        raise InputError("give DATA, or --classes FILE")
     model = load_model(model_path)
-    rows = _read_for(model, data, options)
-    with located(names_of(data)):
-        larger = model.add_classes(rows)
+    rows = _read_for(model, data, options) if data else None
+    with located(names_of(data)) if data else nullcontext():
+        larger = model.add_classes(rows, classes=classes)
     _save_changed(model, larger, out)
 
 
@@ -166,6 +174,7 @@ def serve(
 ) -> None:
     """Answer top-k over REST. A replaced model file is picked up without a restart."""
     become_service(threads)
+    os.environ["MANYCLASS_CACHE"] = "off"  # Nothing of a request goes to the disk.
     from manyclass_server.access import Access, token_in
     from manyclass_server.serving.app import create_app
     from manyclass_server.serving.live_model import LiveModel
@@ -215,6 +224,8 @@ def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "takes", f"{summary.kind} rows{width}"
     if summary.columns:
         yield "columns", listed(summary.columns)
+    if summary.encoder:
+        yield "encoder", printable(summary.encoder)
     if summary.reading:
         yield "read with", as_flags(summary.reading)
     yield "encoded width", f"{summary.encoded_width:,}"

@@ -28,8 +28,10 @@ def show(run: RunStatus, first_row: Callable[[], Rows | None]) -> None:
 
 
 def as_flags(reading: Reading) -> str:
-    flags = {f"--{name.replace('_', '-')}": value for name, value in reading.items()}
-    words = (flag if v is True else f"{flag} {shlex.quote(str(v))}" for flag, v in flags.items())
+    flags = [(f"--{name.replace('_', '-')}", v) for name, v in reading.items() if name != "uses"]
+    for column, use in reading.get("uses", {}).items():
+        flags.append((f"--{use}" if use in ("text", "category", "image") else "--vector", column))
+    words = (flag if v is True else f"{flag} {shlex.quote(str(v))}" for flag, v in flags)
     return printable(" ".join(words))
 
 
@@ -38,9 +40,11 @@ def _roles(run: RunStatus) -> Iterator[tuple[str, str]]:
 
     reading = run.reading
     kind, names = reading["kind"], reading["features"]
-    what = {"dense": counted(run.width, "number"), "sparse": "sparse", "text": "text"}[kind]
+    what = {"dense": counted(run.width, "number"), "image": "images"}.get(kind, kind)
     columns = listed(names) if len(names) < 100 else f"{listed(names[:6])} and more"
     yield "features", f"{what}, from {columns}" if names else what
+    if encoder := reading.get("encoder"):
+        yield "encoder", "@".join(filter(None, (encoder["name"], encoder["revision"])))
     roles = [role for role in ("label", "weight", "group", "id") if role in reading]
     yield from ((role, quoted(reading[role])) for role in roles)
     if left_out := reading.get("left_out"):
@@ -51,12 +55,16 @@ def _roles(run: RunStatus) -> Iterator[tuple[str, str]]:
 
 def _sample(row: Rows) -> str:
     from manyclass_core.data.checks import listed, quoted
+    from manyclass_core.data.mixed import Mixed
     from manyclass_core.data.ragged import Strings
     from manyclass_core.data.rows import Sparse
 
     features, labels = row.features, row.labels
     assert labels is not None
     names = listed([str(name) for name in labels.names[labels.codes.values]])
+    if isinstance(features, Mixed):
+        text = quoted(features.text.tolist()[0]) + ", " if features.text else ""
+        return f"{text}… → {names}"
     if isinstance(features, Strings):
         return f"{quoted(features.tolist()[0])} → {names}"
     if isinstance(features, Sparse):

@@ -12,7 +12,7 @@ import typer
 
 from manyclass.cli import display, reading
 from manyclass.cli.connection_options import Remote, with_remote
-from manyclass.cli.data_options import DataPaths, with_read_options
+from manyclass.cli.data_options import Classes, DataPaths, with_read_options
 from manyclass.cli.method_options import with_settings
 from manyclass.cli.outputs import check_output, warn_of_little_room
 from manyclass_core.data.options import ReadOptions
@@ -64,6 +64,11 @@ def train(
         Path | None, typer.Option(metavar="FILE", help="As --labels, for the validation rows.")
     ] = None,
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue this model.")] = None,
+    encoder: Annotated[
+        str | None,
+        typer.Option(metavar="NAME|FOLDER", help="A pretrained text or image encoder."),
+    ] = None,
+    classes: Classes = None,
     reject: Annotated[
         float | None,
         typer.Option(
@@ -91,7 +96,7 @@ def train(
     if detach and (out or reject or report):
         raise InputError("--detach writes no file: fetch the model later by `manyclass download`")
     labels = [Path(file) for file in (options.labels_file, valid_labels) if file]
-    inputs = [*data, *(valid or ()), *labels]
+    inputs = [*data, *(valid or ()), *labels, *filter(None, [classes])]
     if not detach:
         check_output(out, inputs)
     _check_report(report, inputs, init, out)
@@ -109,6 +114,8 @@ def train(
             options=options,
             shards=shards,
             init=init,
+            encoder=encoder,
+            classes=classes,
             name=printable(data[0].name)[:100] if name is None else name,
             **vars(settings),
         )

@@ -1,7 +1,7 @@
 """Rows from Python objects: arrays, sparse matrices, data frames and sequences."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import replace
 from typing import Any
 
@@ -15,7 +15,9 @@ from manyclass_core.data.checks import (
     quoted,
     refusing,
 )
+from manyclass_core.data.images import content_of_image
 from manyclass_core.data.labels import Labels
+from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Features, Rows, Sparse
@@ -24,7 +26,7 @@ from manyclass_core.errors import InputError, RowError
 from manyclass_core.numerics.arrays import Array
 
 _COLLECTIONS = (list, tuple, Set, np.ndarray)
-_OURS = Sparse, Strings, Labels
+_OURS = Sparse, Strings, Mixed, Labels
 _AS_WRITTEN = ReadOptions(labels_as="written")
 _MAY_BE_A_VECTOR = re.compile(r"[\w.]*[\[({]|\s*[-+.\d]")
 
@@ -46,14 +48,16 @@ def as_rows(
         return X
     options = options or ReadOptions(columns=columns)
     with located("X"):
-        X = as_sequence(X)
-        if is_table(X):
+        if options.kind == "image" and not is_table(X):
+            rows = Rows(_as_images(X, options.image_root))
+        elif is_table(X := as_sequence(X)):
             from manyclass_core.data.tables.frames import frame_rows
 
             rows = frame_rows(X, replace(options, labelled=False))
         else:
             rows = Rows(as_features(X, options))
-    rows = annotated(replace(rows, reading={}), options, y, weights, groups)
+    uses = rows.reading.get("uses", {})
+    rows = annotated(replace(rows, reading=uses and {"uses": uses}), options, y, weights, groups)
     with located("X"):
         check_values(rows, range(1, len(rows) + 1))
     return rows
@@ -109,7 +113,7 @@ def _column_names(X: Any) -> Any:
 
 def as_features(X: Any, options: ReadOptions) -> Features:
     """A real matrix, a sparse matrix or a sequence of strings. The values are not yet checked."""
-    if isinstance(X, Sparse | Strings):
+    if isinstance(X, Sparse | Strings | Mixed):
         return X
     if hasattr(X, "tocsr"):
         _check_matrix(X)
@@ -214,6 +218,18 @@ def _as_texts(texts: Sequence[Any], options: ReadOptions) -> Features:
 
     records = [{"text": text} for text in texts]
     return frame_rows(records, ReadOptions(kind=options.kind, labelled=False)).features
+
+
+def _as_images(cells: Any, root: str | None) -> Mixed:
+    if isinstance(cells, str | bytes) or not isinstance(cells, Iterable):
+        raise InputError(f"expected a list of images, not a single {type(cells).__name__}")
+    contents = []
+    for row, cell in enumerate(cells, 1):
+        with located(f"row {row}"):
+            contents.append(content_of_image(cell, root))
+            if not contents[-1]:
+                raise InputError("there is no image")
+    return Mixed(images=Strings.of_bytes(contents))
 
 
 def _as_weights(weights: Any) -> Array:

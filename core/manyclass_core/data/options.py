@@ -8,14 +8,17 @@ from typing import Any, Literal, Self, get_args
 
 from manyclass_core.errors import InputError
 
-Kind = Literal["dense", "sparse", "text"]
+Kind = Literal["dense", "sparse", "text", "image", "mixed"]
+# What a column of mixed rows is. "numeric" is settled as a single "number" or a vector's width.
+Use = Literal["text", "category", "image", "numeric", "number"] | int
 Format = Literal[
     "npz", "npy", "tensors", "parquet", "arrow", "csv", "xlsx", "jsonl", "libsvm", "fasttext"
 ]
 LabelsAs = Literal["written", "list", "indicator"]
 Decimal = Literal[".", ","]
 # How rows were read, as plain JSON values: the `_HABITS`, and the names of the columns that gave
-# the "label", "weight", "group" and "id" or were "left_out". It holds nothing of any row.
+# the "label", "weight", "group" and "id" or were "left_out"; and the `uses` of mixed columns. It
+# holds nothing of any row.
 Reading = Mapping[str, Any]
 
 _HABITS = "encoding", "decimal", "no_header", "label_separator", "labels_as"
@@ -24,7 +27,7 @@ _CHOICES = {"format": Format, "kind": Kind, "decimal": Decimal, "labels_as": Lab
 
 def to_remember(reading: Reading) -> dict[str, Any]:
     """The part that a model applies to later files."""
-    return {name: reading[name] for name in ("label", "id", *_HABITS) if name in reading}
+    return {name: reading[name] for name in ("label", "id", "uses", *_HABITS) if name in reading}
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class ReadOptions:
     labels_file: str | None = None  # a label for each row of all the files, in order
     kind: Kind | None = None
     columns: Sequence[str] = ()  # the features: numeric columns, vector columns or text columns
+    uses: Mapping[str, Use] = field(default_factory=dict, hash=False)  # of columns, for mixed rows
     ignore: Sequence[str] = ()  # columns that are no features
     weight: str | None = None
     group: str | None = None
@@ -48,11 +52,13 @@ class ReadOptions:
     no_header: bool = False  # columns then go by number, from 1
     labels_as: LabelsAs | None = None
     sheet: str | None = None
+    image_root: str | None = "."  # where paths of images start from; with None, none is opened
     # A model's. It stands in for options that are not given, and yields to what a file shows.
     remembered: Reading = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "columns", tuple(self.columns))
+        object.__setattr__(self, "columns", tuple(self.columns or self.uses))
+        object.__setattr__(self, "kind", self.kind or ("mixed" if self.uses else None))
         object.__setattr__(self, "ignore", tuple(self.ignore))
         if self.labels_file:  # Workers that read it may have started in another folder.
             object.__setattr__(self, "labels_file", str(Path(self.labels_file).absolute()))

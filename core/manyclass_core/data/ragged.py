@@ -108,9 +108,22 @@ class Strings(Ragged):
 
     @classmethod
     def of(cls, strings: Iterable[str]) -> Self:
-        encoded = [string.encode(errors="replace") for string in strings]  # Half an emoji is "?".
+        # Half an emoji is "?".
+        return cls.of_bytes([string.encode(errors="replace") for string in strings])
+
+    @classmethod
+    def of_bytes(cls, contents: Iterable[bytes]) -> Self:
+        encoded = list(contents)
         lengths = np.fromiter(map(len, encoded), np.int64, len(encoded))
         return cls.from_lengths(np.frombuffer(b"".join(encoded), np.uint8), lengths)
+
+    def followed_by(self, others: Self) -> Self:
+        """Each string with its like among the others at its end."""
+        values = np.insert(self.values, np.repeat(self.starts[1:], others.lengths), others.values)
+        return type(self)(values, self.starts + others.starts)
+
+    def bytes_of(self, row: int) -> bytes:
+        return self.values[self.starts[row] : self.starts[row + 1]].tobytes()
 
     def tolist(self) -> list[str]:
         content = self.values.tobytes()

@@ -1,6 +1,7 @@
 """Files to checked rows. Every command reads its data through here."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib import import_module
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 
 from manyclass_core.data.checks import check_values, located, refusing
 from manyclass_core.data.gathering import gather
+from manyclass_core.data.images import is_image_name
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import Format, ReadOptions
 from manyclass_core.data.readers.array_files import is_stored_plainly
@@ -101,14 +103,16 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
         labels = read_labels(Path(options.labels_file), options)
         options = replace(options, labelled=False)
     total, first_shape = 0, None
-    for path in live(files):
-        with opened(path, options, whole) as source:
+    images = [path for path in files if is_image_name(path)] if options.kind == "image" else []
+    for path in images[:1] or live(files):
+        with _blocks_of(path, images, options, whole) as found:
             before = total
-            for rows in _file_blocks(source):
+            for rows in found:
                 first_shape = first_shape or _shape(rows)
                 if _shape(rows) != first_shape:
                     raise InputError(f"holds {_shape(rows)}, but earlier files hold {first_shape}")
                 options = options.expecting(kind_of(rows.features), rows.columns)
+                options = replace(options, uses=rows.reading.get("uses", {}))
                 start, total = total, total + len(rows)
                 if labels is not None:
                     if total > len(labels):
@@ -123,6 +127,21 @@ def _read(paths: Paths, options: ReadOptions, part: tuple[int, int], whole: bool
         raise InputError(f"{names_of(files)}: there are no rows")
     if labels is not None and total != len(labels):
         raise InputError(f"{options.labels_file}: {len(labels)} labels for {total} rows of data")
+
+
+@contextmanager
+def _blocks_of(
+    path: Path, images: list[Path], options: ReadOptions, whole: bool
+) -> Iterator[Iterator[Rows]]:
+    """Image files are read together, and whatever else lies among them is not."""
+    if images:
+        from manyclass_core.data.readers.image_files import read_images
+
+        yield read_images(images, options)
+        return
+    options = replace(options, image_root=options.image_root and str(path.parent))
+    with opened(path, options, whole) as source:
+        yield _file_blocks(source)
 
 
 def _file_blocks(source: Source) -> Iterator[Rows]:

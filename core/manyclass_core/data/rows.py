@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from manyclass_core.data.labels import Labels
+from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.options import Kind as Kind
 from manyclass_core.data.options import Reading
 from manyclass_core.data.ragged import Ragged, Strings
@@ -39,12 +40,15 @@ class Sparse:
 
 
 # Dense features are a finite matrix of any real dtype, perhaps a strided view of a mapped file.
-Features = Array | Sparse | Strings
+Features = Array | Sparse | Strings | Mixed
 
 
 def kind_of(features: Features) -> Kind:
     if isinstance(features, np.ndarray):
         return "dense"
+    if isinstance(features, Mixed):
+        names = [*features.given]
+        return "text" if names == ["text"] else "image" if names == ["images"] else "mixed"
     return "sparse" if isinstance(features, Sparse) else "text"
 
 
@@ -98,6 +102,8 @@ class Rows:
             arrays = prefixed("indices", features.indices.to_arrays()) | {"sparse": features.values}
         elif isinstance(features, Strings):
             arrays = prefixed("text", features.to_arrays())
+        elif isinstance(features, Mixed):
+            arrays = prefixed("mixed", features.to_arrays())
         else:
             arrays = {"dense": features}
         if self.labels is not None:
@@ -116,6 +122,8 @@ class Rows:
             features = arrays["dense"]
         elif "sparse" in arrays:
             features = Sparse(Ragged.from_arrays(under("indices", arrays)), arrays["sparse"])
+        elif mixed := under("mixed", arrays):
+            features = Mixed.from_arrays(mixed)
         else:
             features = Strings.from_arrays(under("text", arrays))
         labels = Labels.from_arrays(found) if (found := under("labels", arrays)) else None
@@ -133,6 +141,8 @@ def _join_features(parts: Sequence[Features]) -> Features:
     if sparse := [part for part in parts if isinstance(part, Sparse)]:
         values = np.concatenate([part.values for part in sparse])
         return Sparse(Ragged.join([part.indices for part in sparse]), values)
+    if mixed := [part for part in parts if isinstance(part, Mixed)]:
+        return Mixed.join(mixed)
     if texts := [part for part in parts if isinstance(part, Strings)]:
         return Strings.join(texts)
     return np.concatenate([part for part in parts if isinstance(part, np.ndarray)])

@@ -8,6 +8,7 @@ _HOMES = {
     "folds": "training.folds",
     "dense": "recipes.dense.plan",
     "sparse": "recipes.sparse.plan",
+    "parts": "recipes.parts.plan",
     "paper": "recipes.paper.plan",
     "network": "recipes.network.plan",
     "index": "training.indexing",

@@ -17,6 +17,7 @@ class Shard:
     index: int
     rows: Rows
     valid: Rows | None = None  # this shard's part of the user's own validation rows
+    whole: Rows | None = None  # the mixed rows, if `rows` are one part of those
     derived: dict[object, tuple[object, Any]] = field(default_factory=dict)
 
 

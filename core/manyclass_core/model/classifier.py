@@ -3,8 +3,14 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 
+import numpy as np
+
 from manyclass_core.data.options import Kind, Reading, ReadOptions
+from manyclass_core.data.ragged import Ragged, Strings
+from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.model.encoders.base import Encoder
+from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.model.encoders.inputs import Inputs
 from manyclass_core.model.enrolment import Enrolment, Scatter
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
@@ -40,6 +46,21 @@ class Classifier:
     def searcher(self) -> Searcher | None:
         """If the model has an index."""
         return Searcher.of(self.weights, self.bias)
+
+    @property
+    def inputs(self) -> Inputs | None:
+        """Of a model of mixed rows, or one with a pretrained encoder."""
+        return getattr(self.encoder, "inputs", None)
+
+    def blank(self) -> Features:
+        """One row of the kind that it takes, which says nothing."""
+        if self.inputs:
+            return self.inputs.blank()
+        if isinstance(self.encoder, DenseEncoder):
+            return self.encoder.centre[None]
+        if self.kind == "text":
+            return Strings.of([""])
+        return Sparse(Ragged(np.empty(0, np.int64), np.zeros(2, np.int64)), np.empty(0, np.float32))
 
     def read_options(self, given: ReadOptions | None = None) -> ReadOptions:
         """For reading rows as the training rows were, unless the `given` options say otherwise."""

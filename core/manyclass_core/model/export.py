@@ -92,6 +92,11 @@ def save_onnx(model: Classifier, path: Path, k: int) -> None:
 
 
 def _dense_encoder(model: Classifier) -> DenseEncoder:
+    if model.inputs:
+        raise InputError(
+            "a model of mixed columns or with a pretrained encoder needs manyclass to encode its "
+            "rows, which neither ONNX nor plain arrays can hold; it does export as int8"
+        )
     if not isinstance(model.encoder, DenseEncoder):
         raise InputError(
             "only a model of dense rows exports to ONNX or plain arrays; "

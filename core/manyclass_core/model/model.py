@@ -47,17 +47,24 @@ class Model(Classifier):
         self, features: Features, k: int = 5, truth: Ragged | None = None, exact: bool = False
     ) -> Ranking:
         """`predict` for rows already checked. `truth` holds each row's true class positions."""
+        features = self.inputs.prepared(features) if self.inputs else features
         return rank(self, features, k, truth, exact)
 
     def logits(self, features: Features) -> Array:
         """rows × classes, so only for as many rows as that leaves room for."""
         return all_logits(self.encoder.encode(features), np.asarray(self.weights), self.bias)
 
-    def add_classes(self, X: Any, y: Any = None, weights: Any = None) -> Model:
-        """This model with the classes in `y` too, each enrolled from its rows with no training."""
+    def add_classes(
+        self, X: Any = None, y: Any = None, weights: Any = None, classes: Any = None
+    ) -> Model:
+        """This model with the classes in `y` too, each enrolled from its rows with no training.
+
+        `classes` describes some, as for `train`. Those need no rows.
+        """
         from manyclass_core.updating.classes import add_classes
 
-        return add_classes(self, as_rows(X, y, weights, options=self.read_options()))
+        rows = None if X is None else as_rows(X, y, weights, options=self.read_options())
+        return add_classes(self, rows, classes)
 
     def remove_classes(self, labels: Iterable[int | str] | int | str) -> Model:
         """This model without those classes. The others keep their order of likelihood."""

@@ -24,7 +24,7 @@ from manyclass_core.numerics.quantisation import dequantised, quantised
 
 FORMAT_VERSION = 2
 _FORMAT = "manyclass.model"
-_ROUNDED = ("weights", "landmarks.means", "encoder.table")
+_ROUNDED = ("weights", "landmarks.means", "encoder.table", "encoder.sparse.table")
 _WORTH_COMPRESSING = 1 << 20  # bytes, in a large model
 _NOISE = ("quantised.", "learned", "network.")  # which would hardly shrink
 
@@ -142,6 +142,10 @@ def _version(metadata: Mapping[str, str]) -> int:
 def _encoder_named(name: str) -> type[Encoder]:
     if name == DenseEncoder.name:
         return DenseEncoder
+    if name == "parts":
+        from manyclass_core.model.encoders.parts import PartsEncoder
+
+        return PartsEncoder
     if name != "sparse":
         raise ValueError(f"its encoder {name!r} is unknown")
     from manyclass_core.model.encoders.sparse import SparseEncoder

@@ -21,6 +21,7 @@ class Summary:
     features: int | None  # the width of dense rows
     columns: list[str]
     reading: dict[str, Any]
+    encoder: str | None  # a pretrained one
     encoded_width: int
     classes: int
     training_rows: int  # a row counts once for each of its labels
@@ -44,6 +45,7 @@ class Summary:
             features=len(encoder.centre) if isinstance(encoder, DenseEncoder) else None,
             columns=list(model.columns),
             reading=dict(model.reading),
+            encoder=str(own) if (own := model.inputs and model.inputs.pretrained) else None,
             encoded_width=weights.shape[1],
             classes=len(counts),
             training_rows=int(counts.sum()),

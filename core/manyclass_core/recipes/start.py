@@ -1,6 +1,7 @@
 """Where every run starts: the labels are counted, and then the recipe that suits the rows."""
 
 from manyclass_core.engine.plan import Next, Then, transition
+from manyclass_core.errors import InputError
 from manyclass_core.training.label_counts import count_labels
 from manyclass_core.training.milestones import Run
 
@@ -12,6 +13,10 @@ def begin(run: Run, state: None) -> Then:
     data = yield from count_labels(run)
     run.settings.check_rows(data.kind)
     # By name, so that a run loads the code of its own recipe alone.
+    if data.kind in ("mixed", "image") or "encoder" in run.progress.reading:
+        return Next("parts.begin", data)
+    if run.init is not None and run.init.inputs:
+        raise InputError("the model has an encoder, whose vectors these rows lack")
     if run.init is not None:
         return Next("updating.begin", data)
     if run.settings.method == "paper":

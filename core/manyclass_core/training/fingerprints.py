@@ -7,10 +7,12 @@ text typed anew or a vector with a little noise keeps it.
 import unicodedata
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
+from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Rows
 from manyclass_core.engine.work import Work
@@ -41,6 +43,12 @@ def row_hashes(
     work: Work, features: Features, form: Callable[[Any], Any] = lambda rows: rows
 ) -> Array:
     """`learned.hashes_of`, compiled. `form` changes a block of rows first."""
+    if isinstance(features, Mixed):
+        each = (
+            row_hashes(work, own, form) if name == "text" else row_hashes(work, own)
+            for name, own in features.given.items()
+        )
+        return reduce(lambda some, more: some * u64(0x9E3779B97F4A7C15) + more, each)
 
     def hashed(block: slice) -> Array:
         words, hashes = words_of(form(features[block])), np.empty(block.stop - block.start, u64)
@@ -55,7 +63,7 @@ def fingerprints(work: Work, rows: Rows, grid: Grid | None) -> Array:
     """Uniform uint32, salted by the seed. A row's group, if it has one, stands for it."""
     if rows.groups is not None:
         hashes = row_hashes(work, rows.groups.reshape(-1, 1).view(np.uint16))
-    elif isinstance(rows.features, Strings):
+    elif isinstance(rows.features, Strings | Mixed):
         hashes = row_hashes(work, rows.features, _letters)
     else:
         hashes = row_hashes(work, rows.features, grid.cells if grid else lambda rows: rows)

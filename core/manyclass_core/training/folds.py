@@ -7,10 +7,11 @@ from functools import reduce
 import numpy as np
 
 from manyclass_core.data.ragged import Strings
-from manyclass_core.engine.plan import Rounds
+from manyclass_core.engine.plan import Rounds, State
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
+from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.fingerprints import Grid
 from manyclass_core.training.label_counts import Dataset
@@ -52,12 +53,23 @@ class Folds:
         return 1 / (1 - self.recurrence)
 
 
+@dataclass(eq=False)
+class PartRun(State[Model]):
+    """That of one part of a sum. The parts share their folds, and are calibrated together."""
+
+    folds: Folds | None = None
+
+
 def validation_rows(classes: int) -> int:
     """At most. Each validation scores them against every class."""
     return int(np.clip(2**24 // classes, 1000, 4000))
 
 
 def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Folds]:
+    if isinstance(run, PartRun):
+        if run.folds:
+            return run.folds
+        grid = None  # Fingerprints are of whole rows.
     rows, rule = run.progress.rows, replace(data.split, grid=grid, given=0)
     # A class that the continued model knows can spare every row.
     spares = data.counts + data.old_counts > 1

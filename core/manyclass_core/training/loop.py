@@ -18,6 +18,7 @@ from manyclass_core.engine.progress import Phase
 from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
 from manyclass_core.training.calibration import fit_values, modest_temperature
+from manyclass_core.training.folds import PartRun
 from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
 from manyclass_core.training.learner import (
     CLOSED_FORM,
@@ -113,7 +114,7 @@ class StageLoop[L: Learner]:
             if kept and other.score and other.score.log_loss < kept.log_loss:
                 note = f"The lead of the {other.name} was too slight to count, so it was not kept."
                 run.progress.notes.append(note)
-        if run.progress.classes >= LEAST_CLASSES and state.data.representative:
+        if run.progress.classes >= LEAST_CLASSES and _has_last_word(run, state):
             judged = state.folds[0], course.validation, state.norms()
             course.compaction = yield from choose_compaction(run, state.model(), *judged)
         refit = state.folds.refit and run.has_time_for(run.seconds * len(state.folds))
@@ -160,6 +161,11 @@ class StageLoop[L: Learner]:
                 )
             course.validation, course.norms = found, norms
         return self.replay.on(state)
+
+
+def _has_last_word(run: Run, state: Learner) -> bool:
+    """Whether its validation speaks for the model that is saved: all classes, and all parts."""
+    return state.data.representative and not isinstance(run, PartRun)
 
 
 def _gain(course: Course, found: Validation | None) -> float:
@@ -232,7 +238,7 @@ def _finish(run: Run, state: Learner) -> Then:
     """Set the temperature and the familiarity by all that is known of new rows."""
     assert run.best is not None and run.progress.kept is not None
     course, found, familiarity = state.course, state.course.validation, run.best.familiarity
-    if found and course.norms is not None and state.data.representative:
+    if found and course.norms is not None and _has_last_word(run, state):
         found, factor = state.settle(found) if found.rows >= LEAST_ROWS else (found, 1)
         familiarity = found.familiarity(course.norms * factor) or familiarity
         record(run, run.progress.kept, *scores_of(found, run.shards), run.best)

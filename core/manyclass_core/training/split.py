@@ -107,12 +107,12 @@ def examples_in(rows: Rows, codes: Array, class_weights: Array | None = None) ->
 
 @per_shard
 def own_hashes(work: Work) -> Array:
-    return row_hashes(work, work.shard.rows.features)
+    return row_hashes(work, (work.shard.whole or work.shard.rows).features)
 
 
 @per_shard
 def own_fingerprints(work: Work, grid: Grid | None) -> Array:
-    return fingerprints(work, work.shard.rows, grid)
+    return fingerprints(work, work.shard.whole or work.shard.rows, grid)
 
 
 @per_shard

@@ -1,10 +1,12 @@
 """Changes to a model's list of classes, in this process."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from manyclass_core.data.checks import listed
+from manyclass_core.data.descriptions import like, read_descriptions, with_descriptions
 from manyclass_core.data.labels import UNKNOWN, as_strings, positions
 from manyclass_core.data.rows import Rows
 from manyclass_core.engine.in_process import run_in_process
@@ -18,12 +20,18 @@ from manyclass_core.numerics.arrays import Array
 from manyclass_core.settings import Settings
 
 
-def add_classes(model: Model, rows: Rows) -> Model:
-    if rows.labels is None:
+def add_classes(model: Model, rows: Rows | None, classes: Any = None) -> Model:
+    if (classes if rows is None else rows.labels) is None:
         raise InputError("the rows of new classes need labels")
+    if classes is not None:
+        described = read_descriptions(classes)
+        rows = with_descriptions(rows, described) if rows else like(model.blank(), described)
+    assert rows is not None
     if rows.weights is not None:
         rows = rows[np.flatnonzero(rows.weights)]
-    run = State(Settings(), 1, model, Next("updating.add_classes"))
+    if inputs := model.inputs:
+        rows = inputs.for_training(rows)
+    run = State(Settings(), 1, model, Next(f"{'parts' if inputs else 'updating'}.add_classes"))
     larger = run_in_process(run, [Shard(0, rows)]).best
     assert larger is not None
     if not np.isfinite(larger.bias).all():

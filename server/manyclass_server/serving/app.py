@@ -6,6 +6,7 @@ turns a piece at a time, so that no request waits for the whole of another.
 
 import asyncio
 import time
+from base64 import b64encode
 from collections.abc import AsyncIterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -22,6 +23,7 @@ from manyclass_core.model.summary import Summary
 from manyclass_server.access import Access
 from manyclass_server.serving import questions
 from manyclass_server.serving.batching import BATCH_ROWS, Batcher, predictions
+from manyclass_server.serving.cells import takes_images
 from manyclass_server.serving.live_model import LiveModel
 from manyclass_server.serving.load import Load, Reserve
 from manyclass_server.serving.metrics import Metrics
@@ -81,6 +83,11 @@ def create_app(live: LiveModel, address: str, access: Access, threads: int) -> F
     )
     async def top_k(request: Request, reserve: Annotated[Reserve, Depends(admitted)]) -> Response:
         body = await _body_of(request, reserve)
+        if (
+            request.headers.get("content-type", "").startswith("image/")
+            and live.model.kind == "image"
+        ):
+            body = bytearray(b'{"rows": ["%b"]}' % b64encode(body))
         if len(body) <= _SMALL_BYTES:
             rows = len((question := Question.parse(bytes(body))).rows)
             if rows <= BATCH_ROWS and rows * question.k <= _SMALL_ANSWERS:
@@ -96,7 +103,8 @@ def create_app(live: LiveModel, address: str, access: Access, threads: int) -> F
             return (b", " if span.start else _OPENING) + b", ".join(lines)
 
         model, in_thread = live.model, partial(asyncio.get_running_loop().run_in_executor, large)
-        pieces = await in_thread(Pieces.of, body)
+        most = questions.MAX_IMAGE_ROW_BYTES if takes_images(model) else questions.MAX_ROW_BYTES
+        pieces = await in_thread(Pieces.of, body, most)
         k = min((await in_thread(pieces.question, slice(0, 1))).k, len(model.classes))
         questions.check_answers(len(pieces) * k)
         reserve(len(body) + len(pieces) * k * _ANSWER_BYTES)

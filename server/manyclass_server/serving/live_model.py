@@ -5,12 +5,7 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import numpy as np
-
-from manyclass_core.data.ragged import Ragged, Strings
-from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.errors import describe
-from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.model import Model
 
 _log = logging.getLogger(__name__)
@@ -43,7 +38,9 @@ class LiveModel:
         model = Model.load(self._path)
         model = model.without_index() if self._exact else model
         model = model if self._reject is None else model.rejecting(self._reject)
-        model.rank(_blank_row(model))
+        model.rank(model.blank())  # It loads all that the first request would otherwise wait for.
+        if model.inputs and model.inputs.pretrained:
+            model.inputs.pretrained.load()
         return model
 
     def _stamp(self) -> tuple[int, ...] | None:
@@ -51,12 +48,3 @@ class LiveModel:
             facts = self._path.stat()
             return facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
         return None
-
-
-def _blank_row(model: Model) -> Features:
-    """Scoring one loads all that the first request would otherwise wait for."""
-    if isinstance(model.encoder, DenseEncoder):
-        return model.encoder.centre[None]
-    if model.kind == "text":
-        return Strings.of([""])
-    return Sparse(Ragged(np.empty(0, np.int64), np.zeros(2, np.int64)), np.empty(0, np.float32))

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Annotated, Any, Self
 
@@ -16,9 +16,11 @@ from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_server.serving import cells
 
 MAX_BODY_BYTES = 64 << 20
 MAX_ROW_BYTES = 1 << 20
+MAX_IMAGE_ROW_BYTES = 24 << 20
 MAX_ANSWERS = 2_000_000  # rows × k
 
 # No other thread runs while JSON is parsed, so a large body is parsed about this much at a time.
@@ -38,7 +40,7 @@ class Question(BaseModel):
     rows: list[Any] = Field(
         min_length=1,
         description="Each a list of numbers, a string, an object of sparse features by index, "
-        "or an object of the table columns that the model was trained on.",
+        "an image in base64, or an object of the table columns that the model was trained on.",
     )
     k: int = Field(5, ge=1, strict=True)
 
@@ -49,6 +51,9 @@ class Question(BaseModel):
 
     def rows_for(self, model: Model) -> Rows:
         rows = self.rows
+        if model.kind in ("mixed", "image"):
+            options = replace(model.read_options(), image_root=None)
+            return as_rows(cells.prepared(rows, model), options=options)
         named = model.columns and all(isinstance(row, dict) for row in rows)
         if model.kind == "sparse" and not (named and model.columns[0] in rows[0]):
             return as_rows(_sparse_matrix(rows))
@@ -66,7 +71,7 @@ class Pieces:
     marks: Array  # the list's opening bracket, the commas between its rows, and its closing one
 
     @classmethod
-    def of(cls, body: bytearray) -> Self:
+    def of(cls, body: bytearray, row_bytes: int = MAX_ROW_BYTES) -> Self:
         marks, rows = [np.empty(0, np.int64)], -1
         for found in _marks_in(body):
             marks.append(found)
@@ -78,8 +83,8 @@ class Pieces:
             if len(body) <= MAX_ROW_BYTES:
                 Question.parse(bytes(body))  # which knows the cause better
             raise InputError("body: not a JSON object of one list of `rows`, and `k`")
-        for row in np.flatnonzero(np.diff(pieces.marks) > MAX_ROW_BYTES + 1)[:1]:
-            raise TooLargeError(f"row {row + 1}: a row may hold {MAX_ROW_BYTES:,} bytes")
+        for row in np.flatnonzero(np.diff(pieces.marks) > row_bytes + 1)[:1]:
+            raise TooLargeError(f"row {row + 1}: a row may hold {row_bytes:,} bytes")
         return pieces
 
     def __len__(self) -> int:

@@ -51,7 +51,8 @@ def read_tensors(source: Source) -> Iterator[Rows]:
     from manyclass_core.io.tensor_file import load_tensors
 
     arrays = load_tensors(source.path)[0]
-    if arrays.keys() & {"dense", "sparse", "text.starts"} and not source.options.label:
+    mixed = any(name.startswith("mixed.") for name in arrays)
+    if (mixed or arrays.keys() & {"dense", "sparse", "text.starts"}) and not source.options.label:
         with refusing("holds no rows of data; it lacks", KeyError):
             rows = Rows.from_arrays(arrays)  # The form in which workers hold shards.
     elif "bias" in arrays:

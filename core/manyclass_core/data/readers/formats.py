@@ -34,7 +34,7 @@ _FOREIGN = {
     rb"\xd0\xcf\x11\xe0|xl/workbook\.bin$": "a binary or encrypted Office file, such as .xls",
     rb"content\.xml$|word/document\.xml$": "an OpenDocument or Word file",
     rb"%PDF-": "a PDF file",
-    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "an image",
+    rb"\x89PNG|\xff\xd8\xff|GIF8[79]a|RIFF....WEBP": "an image, which needs an --encoder",
     rb"(RD[XA]\d\n)?X\n\0|<stata_dta>|\$FL[23]@": "a file of R, Stata or SPSS",
     rb".{257}ustar|7z\xbc\xaf|Rar!\x1a": "an archive (tar, 7z or RAR), to be unpacked first",
     rb"\xff\x06\0\0sNaPpY": "compressed with Snappy",

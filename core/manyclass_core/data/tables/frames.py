@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from manyclass_core.data import arrow
 from manyclass_core.data.checks import check_columns, is_missing, refusing
+from manyclass_core.data.images import content_of_image
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Rows
@@ -46,6 +47,8 @@ def _column_of(values: Any) -> arrow.ArrowArray:
     try:
         return pa.array(values, from_pandas=True)
     except _UNCONVERTED:
+        if any(hasattr(value, "getexif") for value in values):
+            return pa.array([content_of_image(value, None) for value in values], pa.large_binary())
         return arrow.from_strings(Strings.of(map(_spelt, values)))
 
 

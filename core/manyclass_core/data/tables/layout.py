@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from manyclass_core.data import arrow
 from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.checks import as_float32, listed, located, quoted, refusing
-from manyclass_core.data.options import Kind, ReadOptions
+from manyclass_core.data.options import Kind, ReadOptions, Use
 from manyclass_core.data.rows import Features, Rows, Sparse
-from manyclass_core.data.tables import metadata
+from manyclass_core.data.tables import metadata, mixed_columns
 from manyclass_core.data.tables.contents import (
     content_of,
     holds_codes,
@@ -75,26 +75,29 @@ class Layout:
         if not (wanted or options.labels_only):
             self._features, self._kind = self._choose(sample)
         self._kind = self._kind or self._kind_of(sample)
+        self._uses = self._settle_uses(sample, names) if self._kind in ("mixed", "image") else {}
 
         classes = metadata.class_names(sample.schema, label or "")
         self._labels = LabelColumn(options, self._untyped, classes)
         used = [*self._features, *self._roles.values()]
         self.needed = list(dict.fromkeys(self._paths[n][0] for n in used if n in self._paths))
         left_out = [name for name in top if name not in {*used, *self.needed}]
-        self._reading = options.reading(**self._roles, left_out=left_out[:100])
+        self._reading = options.reading(**self._roles, uses=self._uses, left_out=left_out[:100])
         # A bare matrix gives its columns no names for later tables to match.
         self._columns = tuple(self._features) if left_out or self._roles or not unnamed else ()
 
     @property
     def numeric(self) -> set[str]:
         """The columns that will be read as numbers or vectors, and as nothing else."""
-        return set() if self._kind == "text" else set(self._features) - set(self._roles.values())
+        others = {name for name, use in self._uses.items() if use in ("text", "category", "image")}
+        others |= set(self._features if self._kind == "text" else self._roles.values())
+        return set(self._features) - others
 
     @property
     def plain(self) -> set[str]:
         """Those of them that a parser may convert to floats itself."""
         plain = self.numbers.plain and all(self._contents[n] == "numbers" for n in self._features)
-        return self.numeric if plain else set()
+        return self.numeric if plain and not self._uses else set()
 
     def read(self, tables: Iterable[pa.Table], size: int) -> Iterator[Rows]:
         """In batches of `size` bytes or so, since each batch has its classes to number anew."""
@@ -128,6 +131,14 @@ class Layout:
             [name for name, own in self._contents.items() if own == content]
             for content in ("vectors", "numbers", "text", "other")
         )
+        if self._options.kind == "image":
+            found = [
+                n for n in self._contents if mixed_columns.holds_images(self._column(sample, n))
+            ]
+            if len(found) != 1:
+                among = listed(found or sample.column_names)
+                raise InputError(f"cannot tell which of {among} holds the images; use --image")
+            return found, "image"
         texts = [name for name in texts if name not in self._keys]
         named = [*numbers, *texts] or [name for name in self._contents if name not in vectors]
         kind, text = self._options.kind, Names(named).find("text")
@@ -149,20 +160,20 @@ class Layout:
         if stored and not vectors and (alone or kind == "dense"):
             return stored, "dense"
         groups = {"vectors": vectors, "numbers": numbers, "text": texts, "other types": others}
-        found = "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
-        if not found:
+        said = "; ".join(f"{what}: {listed(names)}" for what, names in groups.items() if names)
+        if not said:
             raise InputError(f"no column holds features among {listed(sample.column_names)}")
-        remedy = "choose with --text or --vector, or leave some out with --ignore"
-        raise InputError(f"cannot tell which columns are the features ({found}); {remedy}")
+        remedy = "choose with --text, --vector and --category, or leave some out with --ignore"
+        raise InputError(f"cannot tell which columns are the features ({said}); {remedy}")
 
     def _kind_of(self, sample: pa.Table) -> Kind:
         """Of the chosen columns, where neither the user nor a model has said."""
         contents = {self._contents[name] for name in self._features}
         columns = (self._column(sample, name) for name in self._features)
         if "text" in contents:
-            if not all(arrow.is_string(c.type) or c.null_count == len(c) for c in columns):
-                raise InputError("mixes text and numbers: encode the text, or give it alone")
-            return "text"
+            plain = all(arrow.is_string(c.type) or c.null_count == len(c) for c in columns)
+            coded = {_is_coded(sample, name) for name in self._features}
+            return "text" if plain and len(coded) == 1 else "mixed"
         if len(self._features) == 1 and pa.types.is_struct((column := next(columns)).type):
             with self._naming_cells(self._features, len(column)):
                 matrix = sparse_of(column, 0 if "type" in column.type.names else None)
@@ -170,15 +181,37 @@ class Layout:
             return "dense" if matrix.shape[1] <= 64 + 16 * matrix.nnz / len(column) else "sparse"
         return "dense"
 
+    def _settle_uses(self, sample: pa.Table, names: Names) -> dict[str, Use]:
+        """The user's word, else the model's, else by each column's type."""
+        said = self._options.uses or self._options.remembered.get("uses", {})
+        uses, seeing = {names.find(name): use for name, use in said.items()}, self._kind == "image"
+        for name in self._features:
+            column, coded = self._column(sample, name), _is_coded(sample, name)
+            if seeing and len(self._features) == 1:
+                uses[name] = "image"
+            with self._naming_cells([name], len(sample)):
+                uses[name] = mixed_columns.use_of(column, uses.get(name), coded, seeing)
+        return {name: uses[name] for name in self._features}
+
+    def _read_mixed(self, table: pa.Table) -> Features:
+        columns, root = {}, self._options.image_root
+        for name, use in self._uses.items():
+            with self._naming_cells([name], len(table)):
+                column = self._column(table, name)
+                columns[name] = mixed_columns.read_column(column, use, self.numbers, root)
+                if use == "image" and len(self._uses) == 1:
+                    for row in np.flatnonzero(columns[name].lengths == 0)[:1]:
+                        raise CellError(row, "there is no image")
+        return mixed_columns.mixed(columns, self._uses)
+
     def _read_features(self, table: pa.Table) -> Features:
         if not self._features:
             return np.empty((len(table), 0))
+        if self._uses:
+            return self._read_mixed(table)
         if self._kind == "text":
-            parts = [self._column(table, name).cast(pa.large_string()) for name in self._features]
-            if parts[1:]:
-                space = arrow.scalar(" ")
-                parts = [pc.binary_join_element_wise(*parts, space, null_handling="replace")]
-            return arrow.to_strings(parts[0])
+            texts = [self._column(table, name).cast(pa.large_string()) for name in self._features]
+            return mixed_columns.joined(texts)
         if "vectors" not in map(self._contents.get, self._features):
             return self._numbers(table, self._features)
         parts = []
@@ -222,6 +255,11 @@ class Layout:
             column, row = divmod(error.position, height)
             place = f"row {self._first_row + row}, column {quoted(names[column])}"
             raise InputError(f"{place}: {error}") from error
+
+
+def _is_coded(table: pa.Table, name: str) -> bool:
+    """Whether it is a data frame's categorical column."""
+    return name in table.column_names and pa.types.is_dictionary(table.schema.field(name).type)
 
 
 def _paths(type: pa.DataType, steps: list[str]) -> Iterator[tuple[str, list[str]]]:

@@ -1,20 +1,28 @@
 """What turns a user's raw features into the vectors that class weights multiply."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, ClassVar, Protocol, Self
+from typing import ClassVar, Protocol, Self
 
+from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Kind
 from manyclass_core.numerics.arrays import Array, Arrays
 
-if TYPE_CHECKING:
-    from manyclass_core.model.encoders.term_logits import TermLogits
+
+class ExtraLogits(Protocol):
+    """What some rows' logits have beside the class weights and the bias."""
+
+    def adder(self) -> Callable[[slice, Array], None]:
+        """A function that adds them to the logits of one tile of classes after another."""
+
+    def at(self, classes: Ragged) -> Array:
+        """Those of each row's listed classes, in a column for each of their terms."""
 
 
 @dataclass(frozen=True, eq=False)
 class Encoded:
     vectors: Array  # rows × encoded width, float32
-    extra_logits: TermLogits | None = None
+    extra_logits: ExtraLogits | None = None
 
 
 class Encoder(Protocol):

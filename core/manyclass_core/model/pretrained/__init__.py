@@ -1,0 +1,1 @@
+"""Pretrained text and image encoders. Only `networks` imports PyTorch."""

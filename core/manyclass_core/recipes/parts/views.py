@@ -1,0 +1,53 @@
+"""Lets a recipe that knows one kind of rows work on its part of mixed ones."""
+
+from dataclasses import replace
+
+from manyclass_core.data.mixed import Mixed
+from manyclass_core.data.rows import Rows
+from manyclass_core.engine.records import flatten
+from manyclass_core.engine.task import Task, TaskSpec
+from manyclass_core.engine.update import Shapes, Update
+from manyclass_core.engine.work import Shard, Work, per_shard
+from manyclass_core.io.spill import by_blocks
+from manyclass_core.model.encoders.inputs import Inputs, PartName
+from manyclass_core.numerics.arrays import Arrays
+
+
+class OnPart(Task, kind="parts.on_part"):
+    """Another task, done on a shard that shows it one part's features."""
+
+    inputs: Inputs
+    part: PartName
+    spec: TaskSpec
+    arrays: Arrays
+
+    @classmethod
+    def of(cls, inputs: Inputs, part: PartName, task: Task) -> OnPart:
+        arguments, arrays = flatten(task)
+        spec = TaskSpec(task.kind, (), task.returns(), task.may_return(), arguments)
+        return cls(inputs, part, spec, arrays)
+
+    def returns(self) -> Shapes:
+        return dict(self.spec.returns)
+
+    def may_return(self) -> Shapes:
+        return dict(self.spec.may_return)
+
+    def perform(self, work: Work) -> Update:
+        shard = view(work, self.inputs, self.part)
+        return self.spec.task(self.arrays).perform(replace(work, shard=shard))
+
+
+@per_shard
+def view(work: Work, inputs: Inputs, part: PartName) -> Shard:
+    def seen(rows: Rows) -> Rows:
+        mixed = rows.features
+        assert isinstance(mixed, Mixed)
+        if part == "sparse" or tuple(mixed.members) == ("text", "encoded"):  # Nothing is copied.
+            return replace(rows, features=inputs.of(part, mixed), reading={})
+        matrix = by_blocks(len(mixed), lambda block: inputs.numeric.matrix(mixed[block]), 4096)
+        return replace(rows, features=matrix, reading={})
+
+    shard = work.shard
+    valid = None if shard.valid is None else seen(shard.valid)
+    return Shard(shard.index, seen(shard.rows), valid, whole=shard.rows)
