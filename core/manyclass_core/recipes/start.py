@@ -16,7 +16,7 @@ def begin(run: Run, state: None) -> Then:
     if data.kind in ("mixed", "image") or "encoder" in run.progress.reading:
         return Next("parts.begin", data)
     if run.init is not None and run.init.inputs:
-        raise InputError("the model has an encoder, whose vectors these rows lack")
+        raise InputError(f"the model takes {run.init.inputs}, not {data.kind} rows alone")
     if run.init is not None:
         return Next("updating.begin", data)
     if run.settings.method == "paper":

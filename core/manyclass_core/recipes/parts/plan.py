@@ -27,6 +27,8 @@ from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import scores_of
 
 SUM = "sum of parts"
+# Fewer copies than this are rows with most cells missing, and must not set the reject rate.
+_RECURRING = 0.03
 # What the run shows of the part at work, and what it adds up over the parts.
 _SHOWN = "phase", "local_steps", "step_size", "train_loss", "valid_loss", "valid_top1"
 _COUNTED = "stage", "steps", "width", "model_bytes"
@@ -133,6 +135,8 @@ def weigh(run: Run, state: Parts) -> Then:
             run.best = compacted(run, run.best, None)
         progress.notes, progress.fraction = last.progress.notes, 1.0
         return None
+    if folds.recurrence < _RECURRING:
+        folds = replace(folds, whole=replace(folds.whole, recurring=folds.whole.recurring[:0]))
     trials, init = [], last.init and run.init  # A part forgets a model whose rows are all here.
     for fold, models in enumerate(each):
         nearest = state.nearest and (yield from _nearest(state, folds[fold], init))
