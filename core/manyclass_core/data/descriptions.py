@@ -48,14 +48,13 @@ def like(features: Features, descriptions: Rows) -> Rows:
 
 
 def with_descriptions(rows: Rows, descriptions: Rows) -> Rows:
-    """They come first, since in a catalogue a class's earliest row is never held out."""
-    first, count = like(rows.features, descriptions), len(descriptions)
-    first = replace(first, columns=rows.columns, reading=rows.reading)
+    more, count = like(rows.features, descriptions), len(descriptions)
+    more = replace(more, columns=rows.columns, reading=rows.reading)
     if rows.weights is not None:
         usual = rows.weights.sum(dtype=float) / max(np.count_nonzero(rows.weights), 1)
-        first = replace(first, weights=np.full(count, usual, np.float32))
+        more = replace(more, weights=np.full(count, usual, np.float32))
     if rows.groups is not None:
-        first = replace(
-            first, groups=np.random.default_rng(0).integers(2**64, size=count, dtype="u8")
+        more = replace(
+            more, groups=np.random.default_rng(0).integers(2**64, size=count, dtype="u8")
         )
-    return gather([first, rows])
+    return gather([rows, more])

@@ -36,6 +36,7 @@ def words_of(features: Features | Ragged) -> Ragged:
     if isinstance(features, Sparse):
         words = features.indices.values.astype(u32) * u32(0x9E3779B1) + features.values.view(u32)
         return Ragged(words, features.indices.starts)
+    assert isinstance(features, np.ndarray)  # Mixed rows are hashed a member at a time.
     words = features.astype(np.float32, order="C").view(u32)
     return Ragged(words.ravel(), np.arange(len(words) + 1) * words.shape[1])
 
