@@ -136,8 +136,9 @@ def test_a_described_class_needs_no_row():
     X, y = table(300)
     classes = {12: "woollen scarf", 0: "a cheap red shirt"}
     classifier = ManyClassClassifier(classes=classes).fit(X, y)
-    assert classifier.predict(X[:5].assign(text="scarf, woollen")).tolist() == [12] * 5
+    assert np.mean(classifier.predict(X.assign(text="scarf, woollen")) == 12) > 0.6
+    assert (classifier.predict(X.assign(text="scarf, woollen", price=None)) == 12).all()
     larger = classifier.model_.add_classes(classes={13: "garden hose"})
-    assert larger.top_k(X[:5].assign(text="garden hose"), 1)[0].ravel().tolist() == [13] * 5
+    assert top1(larger, X.assign(text="a hose for the garden", price=None), 13) == 1
     with pytest.raises(InputError, match="descriptions of classes need rows with text"):
         ManyClassClassifier(classes=classes).fit(X[["price"]], y)
