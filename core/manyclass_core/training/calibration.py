@@ -1,5 +1,6 @@
 """Fits a handful of numbers, such as a temperature, to the validation rows."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -96,9 +97,23 @@ def effect(
 
 
 def best_temperature(found: Validation) -> float:
-    """By what all logits are to be multiplied."""
+    """By what all logits are to be multiplied, for the top class to be right as often as it says.
+
+    The least log-loss serves a long tail of classes, and leaves the top one too sure. That gap is
+    closed as far as it stands out from the noise of these rows.
+    """
     everything = Parameter(1, range(found.sample.dots.shape[2]), offset=found.bias)
-    return 1 + fit_values(found, [everything])[0]
+    factor = 1 + fit_values(found, [everything])[0]
+    logits, log_weights, weights = (
+        factor * found.logits,
+        found.sample.log_weights,
+        found.sample.weights,
+    )
+    chances = _top_chances(logits, log_weights)
+    gap = np.average(chances - (logits[:, 0] > logits[:, 1:].max(axis=1)), weights=weights)
+    noise = weights**2 @ (chances * (1 - chances)) / weights.sum() ** 2
+    most = np.average(chances, weights=weights) - max(gap, 0) ** 3 / (gap**2 + noise + 1e-12)
+    return factor * _softening(logits, log_weights, weights, most, least=1 / 2)
 
 
 def modest_temperature(found: Validation) -> float:
@@ -106,10 +121,24 @@ def modest_temperature(found: Validation) -> float:
 
     That is what a miss looks like, and a miss should not look sure.
     """
-    logits, log_weights = found.logits[:, 1:], found.sample.log_weights[:, 1:]
-    most = _MODEST + (1 - _MODEST) / (len(found.bias) - 1)
-    for factor in np.geomspace(1, _LEAST_GAIN, 40):
-        top = factor * logits.max(axis=1) - log_sum_exp(factor * logits + log_weights)
-        if np.exp(top).mean() <= most + 1e-6:
-            break
-    return float(factor)
+    sample, most = found.sample, _MODEST + (1 - _MODEST) / (len(found.bias) - 1)
+    return _softening(
+        found.logits[:, 1:], sample.log_weights[:, 1:], sample.weights, most, _LEAST_GAIN
+    )
+
+
+def _softening(
+    logits: Array, log_weights: Array, weights: Array, most: float, least: float
+) -> float:
+    """The largest factor up to 1 that leaves the mean top probability at `most`, by bisection."""
+    factor = 1.0
+    for _ in range(10):
+        middle = math.sqrt(least * factor)
+        sure = np.average(_top_chances(middle * logits, log_weights), weights=weights) > most + 1e-6
+        least, factor = (least, middle) if sure else (middle, factor)
+    return factor
+
+
+def _top_chances(logits: Array, log_weights: Array) -> Array:
+    chances: Array = np.exp(logits.max(axis=1) - log_sum_exp(logits + log_weights))
+    return chances

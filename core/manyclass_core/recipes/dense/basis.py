@@ -15,7 +15,7 @@ BASIS_MATRICES = 12
 # Real classes are not Gaussian, and new rows stray most where the old ones varied least. So this
 # share of the usual within-class variance is added in every direction, and more where the
 # columns are many for the rows.
-_RIDGE = 0.4
+_RIDGE = 0.3
 # Axes along which classes hardly differ still get steps, as if by this share of the usual one.
 _IDLE = 0.1
 # However little classes seem to differ along an axis, it is by this share of their means' noise.
@@ -66,13 +66,15 @@ def fit_basis(
     ridged = noise + usual * (_RIDGE + len(values) / (len(values) + found.freedom))
     ridged *= np.mean(noise / ridged)  # so that the ridge leaves the temperature as it is
     whitening = vectors / np.sqrt(ridged)
-    between = whitening.T @ between @ whitening
+    between = reliable = whitening.T @ between @ whitening
+    if found.reliable is not None:
+        reliable = whitening.T @ _through(found.reliable, frame, unit) @ whitening
     # Few classes differ along few axes, yet steps find a use for the others. Those along which
     # rows hardly vary are mostly noise, which whitening has magnified.
     useful = (noise / (noise + noise.mean())) ** 2
     idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(values))
-    worth, rotation = np.linalg.eigh(between + np.diag(idle))
-    strengths = np.maximum(worth - idle @ rotation**2, 0)
+    worth, rotation = np.linalg.eigh(reliable + np.diag(idle))
+    strengths = np.maximum(np.vecdot(between @ rotation, rotation, axis=0), 0)
     order = np.argsort(strengths)
     apart = np.empty_like(strengths)
     apart[order] = shrunk(strengths[order], classes - 1, found.rounding * strengths.max())

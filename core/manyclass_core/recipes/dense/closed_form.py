@@ -8,6 +8,7 @@ from manyclass_core.model.enrolment import DenseEnrolment, Discriminant, Scatter
 from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.recipes.dense.basis import fit_basis
 from manyclass_core.recipes.dense.origin import Origin
+from manyclass_core.recipes.dense.rows import FEW_ROWS
 from manyclass_core.recipes.dense.state import Iterate
 from manyclass_core.recipes.dense.statistics import HeldOut, Statistics
 from manyclass_core.training.milestones import Run
@@ -49,6 +50,11 @@ def fit_closed_form(
     varies = between.diagonal() + found.within.diagonal() > 1e-5 * offset**2
     mask = np.outer(varies, varies)
     found = replace(found, between=between * mask, within=found.within * mask)
+    # Which axes lead matters to a projection, and by chance small classes would choose them.
+    if width < len(offset) and classes.counts.var() > classes.counts.mean():
+        shares = classes.counts / (classes.counts + FEW_ROWS * found.copies)
+        reliable = classes.scatter(np.float32, shares, offset) / classes.mass.sum()
+        found = replace(found, reliable=reliable * mask)
     basis = fit_basis(found, origin.scale, width, gaussian_seed)
     rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior=1.0)
     weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])

@@ -28,7 +28,7 @@ class ClassSums:
     mass: Array  # the sum of each class's weights
     counts: Array
 
-    def __getitem__(self, classes: Array) -> ClassSums:
+    def __getitem__(self, classes: slice | Array) -> ClassSums:
         return ClassSums(self.sums[classes], self.mass[classes], self.counts[classes])
 
     @property
@@ -39,12 +39,13 @@ class ClassSums:
     def less(self, offset: Array) -> ClassSums:
         return ClassSums(self.sums - np.outer(self.mass, offset), self.mass, self.counts)
 
-    def scatter(self, dtype: type) -> Array:
-        """Σ_j mass_j mean_j mean_jᵀ."""
+    def scatter(self, dtype: type, shares: Array | float = 1, centre: Array | None = None) -> Array:
+        """Σ_j mass_j d_j d_jᵀ, where d_j is a share of the way from the centre to mean j."""
         scatter = np.zeros(self.sums.shape[1:] * 2)
-        factors = np.where(self.mass > 0, self.mass, np.inf).astype(dtype) ** -0.5
+        factors = shares * np.where(self.mass > 0, self.mass, np.inf).astype(dtype) ** -0.5
         for block in blocks(len(factors), 8192):
-            scaled = self.sums[block] * factors[block, None]
+            own = self[block] if centre is None else self[block].less(centre)
+            scaled = own.sums * factors[block, None]
             scatter += scaled.T @ scaled
         return scatter
 
@@ -60,6 +61,7 @@ class Statistics:
     copies: float  # rows for each independent one
     repeats: float  # of those copies, how many say nothing about the rows to come
     rounding: float  # the relative error of the moments
+    reliable: Array | None = None  # `between` without what small classes add to it by chance
 
 
 @dataclass(frozen=True, eq=False)
