@@ -99,7 +99,7 @@ class StageLoop[L: Learner]:
         if not run.has_time_for() or not (yield from state.recover(run)):
             return self.conclude.on(state)
         run.progress.fraction = max(run.progress.fraction, 0.8)
-        found = yield from _assess(run, state, Step(RECOVERY), pace.bar)
+        found = yield from _assess(run, state, Step(RECOVERY), 0 if pace.finishes else pace.bar)
         # What one step in the new coordinates gained tells what more of them would.
         promising = pace.finishes and _gain(state.course, found) > 2 * state.pace(run).bar
         if found and promising and state.has_time_for_stage(run):

@@ -13,9 +13,11 @@ from manyclass_core.recipes.dense.statistics import Statistics
 BASIS_MATRICES = 12
 
 # Real classes are not Gaussian, and new rows stray most where the old ones varied least. So this
-# share of the usual within-class variance is added in every direction, and more where the
+# share of the mean within-class variance is added in every direction, and more where the
 # columns are many for the rows.
-_RIDGE = 0.3
+_RIDGE = 0.1
+# In that mean, a variance counts as at most this many usual ones, lest a baseline drown the rest.
+_TOWERING = 100
 # Axes along which classes hardly differ still get steps, as if by this share of the usual one.
 _IDLE = 0.1
 # However little classes seem to differ along an axis, it is by this share of their means' noise.
@@ -63,7 +65,8 @@ def fit_basis(
     noise = shrunk(values, found.freedom, least) if found.freedom >= 0.5 else guess
     noise = np.maximum(noise, least)
     usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
-    ridged = noise + usual * (_RIDGE + len(values) / (len(values) + found.freedom))
+    level = np.minimum(noise, _TOWERING * usual).mean()
+    ridged = noise + _RIDGE * level + usual * len(values) / (len(values) + found.freedom)
     ridged *= np.mean(noise / ridged)  # so that the ridge leaves the temperature as it is
     whitening = vectors / np.sqrt(ridged)
     between = reliable = whitening.T @ between @ whitening
@@ -71,7 +74,7 @@ def fit_basis(
         reliable = whitening.T @ _through(found.reliable, frame, unit) @ whitening
     # Few classes differ along few axes, yet steps find a use for the others. Those along which
     # rows hardly vary are mostly noise, which whitening has magnified.
-    useful = (noise / (noise + noise.mean())) ** 2
+    useful = (noise / (noise + level)) ** 2
     idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(values))
     worth, rotation = np.linalg.eigh(reliable + np.diag(idle))
     strengths = np.maximum(np.vecdot(between @ rotation, rotation, axis=0), 0)
