@@ -24,6 +24,8 @@ from manyclass_core.training.validation import Validation
 CLOSED_FORM, RECOVERY = "closed form", "recovery"
 STAGES: dict[Phase, str] = {"projected": "projected stages", "finish": "full-width stages"}
 
+Calibrations = tuple[list[float], ...]  # the values of each, in the order that they were applied
+
 
 @dataclass(frozen=True)
 class Pace:
@@ -43,7 +45,7 @@ class Step:
 
     milestone: str
     step_share: float = 1.0  # of a stage's usual step size
-    calibrations: tuple[tuple[float, ...], ...] = ()
+    calibrations: Calibrations = ()
 
 
 @dataclass

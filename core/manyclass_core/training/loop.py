@@ -24,6 +24,7 @@ from manyclass_core.training.learner import (
     CLOSED_FORM,
     RECOVERY,
     STAGES,
+    Calibrations,
     Course,
     Learner,
     Pace,
@@ -37,7 +38,7 @@ from manyclass_core.training.validation import Validation, scores_of
 # With this many weights, a first calibration takes only a few of the validation rows.
 _WORTH_A_PILOT, _PILOT = 1 << 21, 8
 # Negatives are drawn for one softmax, and misjudge one whose logits differ by this factor.
-_MOST_GAIN = 1.5
+_MOST_GAIN, _MOST_DRAWS = 1.5, 3
 # A stage that gains this many times the bar is far from a plateau, and keeps its step size.
 _FAR_FROM_PLATEAU = 8
 
@@ -121,7 +122,9 @@ class StageLoop[L: Learner]:
         if refit and state.folds.finer and len(course.kept) == 1 and course.validation:
             # The less a fold holds out, the more its model is like the final one.
             state.folds, course.fold = replace(state.folds, edges=state.folds.finer), -1
-        elif course.validation and not state.folds.whole.given:
+        elif state.folds.whole.given:
+            course.norms = state.norms()
+        elif course.validation:
             course.validation, course.norms = yield from state.forecast(course.validation)
         if refit:
             return self.replay.on(state)
@@ -191,9 +194,7 @@ def _slow_down(course: Course, gain: float, pace: Pace) -> bool:
 def _assess(run: Run, state: Learner, step: Step, bar: float = 0) -> Rounds[Validation | None]:
     """Validate and calibrate what the step made, and keep it if it beats the best by this share."""
     course = state.course
-    found, calibrations = yield from _calibrated(
-        state, piloted=step.milestone not in STAGES.values()
-    )
+    found, calibrations = yield from _calibrated(state, step.milestone)
     course.steps = [*course.steps, replace(step, calibrations=calibrations)]
     if step.milestone == CLOSED_FORM and found and not run.settings.closed_form:
         return found
@@ -209,29 +210,26 @@ def _assess(run: Run, state: Learner, step: Step, bar: float = 0) -> Rounds[Vali
     return found
 
 
-def _calibrated(
-    state: Learner, piloted: bool
-) -> Rounds[tuple[Validation | None, tuple[tuple[float, ...], ...]]]:
+def _calibrated(state: Learner, milestone: str) -> Rounds[tuple[Validation | None, Calibrations]]:
     """Negatives are drawn anew until the calibration settles."""
     if not state.data.representative:
         return (yield from state.validate()), ()
-    found = None
-    calibrations: list[tuple[float, ...]] = []
-    for every in [_PILOT] * (piloted and state.size >= _WORTH_A_PILOT) + [1] * 3:
-        first = yield from state.validate(
-            every=every, pilot=found if len(calibrations) == 1 else None
-        )
-        if first is None or (every == 1 and first.rows < LEAST_ROWS / 4):
-            return first, tuple(calibrations)
-        calibrations.append(tuple(fit_values(first, state.parameters())))
+    calibrations: Calibrations = ()
+    pilot = found = None
+    if milestone not in STAGES.values() and state.size >= _WORTH_A_PILOT:
+        pilot = yield from state.validate(every=_PILOT)
+    if pilot and milestone == CLOSED_FORM:  # Only its first guess at a temperature can be far off.
+        calibrations = (fit_values(pilot, state.parameters()),)
+        pilot = pilot.under(*state.calibrate(calibrations[0]))
+    for _ in range(_MOST_DRAWS):
+        first, pilot = (yield from state.validate(pilot=pilot)), None
+        if first is None or first.rows < LEAST_ROWS / 4:
+            return first, calibrations
+        calibrations = (*calibrations, fit_values(first, state.parameters()))
         found = first.under(*state.calibrate(calibrations[-1]))
-        before, after = (
-            own.logits.max(axis=1) - np.median(own.logits, axis=1) for own in (first, found)
-        )
-        settled = before.mean() / _MOST_GAIN <= after.mean() <= before.mean() * _MOST_GAIN
-        if every == 1 and (settled or len(first.bias) <= NEGATIVES):
+        if len(first.bias) <= NEGATIVES or 1 / _MOST_GAIN <= found.lead / first.lead <= _MOST_GAIN:
             break
-    return found, tuple(calibrations)
+    return found, calibrations
 
 
 def _finish(run: Run, state: Learner) -> Then:
@@ -247,7 +245,7 @@ def _finish(run: Run, state: Learner) -> Then:
         and (found is None or found.rows < LEAST_ROWS)
         and not state.folds.whole.given
     ):
-        for _ in range(3):
+        for _ in range(_MOST_DRAWS):
             probed = yield from state.validate(replace(state.folds.whole, probe=True))
             assert probed is not None
             state.heat(factor := modest_temperature(probed))

@@ -89,6 +89,11 @@ class Validation:
     def rows(self) -> int:
         return len(np.unique(self.sample.rows))
 
+    @property
+    def lead(self) -> float:
+        """Of the best class over the usual negative: how sharp the softmax is."""
+        return float(np.mean(self.logits.max(axis=1) - np.median(self.logits, axis=1))) + 1e-9
+
     def beats(self, losses: Array) -> bool:
         """Whether it is better than the model with these losses, by a paired test."""
         gains = (losses - self.losses) * self.sample.weights
