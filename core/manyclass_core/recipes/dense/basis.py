@@ -15,7 +15,7 @@ BASIS_MATRICES = 12
 # Real classes are not Gaussian, and new rows stray most where the old ones varied least. So this
 # share of the mean within-class variance is added in every direction, and more where the
 # columns are many for the rows.
-_RIDGE = 0.1
+_RIDGE = 0.07
 # In that mean, a variance counts as at most this many usual ones, lest a baseline drown the rest.
 _TOWERING = 100
 # Axes along which classes hardly differ still get steps, as if by this share of the usual one.
@@ -74,7 +74,7 @@ def fit_basis(
         reliable = whitening.T @ _through(found.reliable, frame, unit) @ whitening
     # Few classes differ along few axes, yet steps find a use for the others. Those along which
     # rows hardly vary are mostly noise, which whitening has magnified.
-    useful = (noise / (noise + level)) ** 2
+    useful = (noise / (noise + level)) ** (2 * max(0, 1 - classes / len(values)))
     idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(values))
     worth, rotation = np.linalg.eigh(reliable + np.diag(idle))
     strengths = np.maximum(np.vecdot(between @ rotation, rotation, axis=0), 0)
