@@ -14,6 +14,8 @@ from manyclass_core.training.validation import Validation
 _LEAST_GAIN = 0.02
 # The top probability that a row of no known class may get, beyond an even share.
 _MODEST = 0.15
+# By about this much the least log-loss leaves the top class too sure, on real data.
+_USUAL_GAP = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +102,7 @@ def best_temperature(found: Validation) -> float:
     """By what all logits are to be multiplied, for the top class to be right as often as it says.
 
     The least log-loss serves a long tail of classes, and leaves the top one too sure. That gap is
-    closed as far as it stands out from the noise of these rows.
+    closed as far as these rows can measure it.
     """
     everything = Parameter(1, range(found.sample.dots.shape[2]), offset=found.bias)
     factor = 1 + fit_values(found, [everything])[0]
@@ -112,7 +114,9 @@ def best_temperature(found: Validation) -> float:
     chances = _top_chances(logits, log_weights)
     gap = np.average(chances - (logits[:, 0] > logits[:, 1:].max(axis=1)), weights=weights)
     noise = weights**2 @ (chances * (1 - chances)) / weights.sum() ** 2
-    most = np.average(chances, weights=weights) - max(gap, 0) ** 3 / (gap**2 + noise + 1e-12)
+    most = np.average(chances, weights=weights) - max(gap, 0) * _USUAL_GAP**2 / (
+        _USUAL_GAP**2 + noise
+    )
     return factor * _softening(logits, log_weights, weights, most, least=1 / 2)
 
 

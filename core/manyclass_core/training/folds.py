@@ -90,7 +90,9 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
 
     size, count = min(wanted * folds.copies, rows * _TOLERATED / (_SLOPE + recurrence)), 1
     if refit := size < _ENOUGH * folds.copies:
-        size = min(wanted * folds.copies, rows / _FOLDS)
+        # Most of the rows that classes can spare stay, since they alone show a class's spread.
+        spare = (data.counts.sum() - folds.copies * np.count_nonzero(data.old_counts == 0)) / 2
+        size = min(wanted * folds.copies, rows / _FOLDS, max(spare, 1))
         count = min(math.ceil(_ENOUGH * folds.copies / size), _FOLDS, 1 + _MOST_WORK // rows)
     # A crowd of copies would swamp validation, and is never held out.
     crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)

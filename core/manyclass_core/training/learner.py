@@ -36,6 +36,7 @@ class Pace:
     most_stages: int
     least_stages: int = 0  # neither undone nor the last, however they do
     blind: bool = False  # validation can tell too little, so every step is kept
+    caution: float = 1.0  # the share of the usual lead by which a model must beat the closed form
     finishes: bool = False  # whether stages may follow recovery
 
 

@@ -198,11 +198,12 @@ def _assess(run: Run, state: Learner, step: Step, bar: float = 0) -> Rounds[Vali
     course.steps = [*course.steps, replace(step, calibrations=calibrations)]
     if step.milestone == CLOSED_FORM and found and not run.settings.closed_form:
         return found
-    keep = found is None or course.validation is None or state.pace(run).blind
+    pace = state.pace(run)
+    keep = found is None or course.validation is None or pace.blind
     if found and course.validation and not keep:
         keep = found.loss * (1 + bar) < course.validation.loss
         # In a tie the closed form is kept: it holds up far better when new rows differ from these.
-        keep = keep and (course.baseline is None or found.beats(course.baseline))
+        keep = keep and (course.baseline is None or found.beats(course.baseline, pace.caution))
     if keep:
         state.best, course.kept, course.validation = state.iterate, course.steps, found
     model = _inheriting(run, state, found) if keep else None

@@ -94,11 +94,13 @@ class Validation:
         """Of the best class over the usual negative: how sharp the softmax is."""
         return float(np.mean(self.logits.max(axis=1) - np.median(self.logits, axis=1))) + 1e-9
 
-    def beats(self, losses: Array) -> bool:
+    def beats(self, losses: Array, caution: float = 1) -> bool:
         """Whether it is better than the model with these losses, by a paired test."""
-        gains = (losses - self.losses) * self.sample.weights
-        gains /= self.sample.weights.mean()
-        return bool(gains.sum() > _SIGNIFICANT * gains.std() * np.sqrt(len(gains)) + _ONE_MISTAKE)
+        weights = self.sample.weights / self.sample.weights.mean()
+        gains = (losses - self.losses) * weights
+        error = gains.std() * np.sqrt(len(gains))
+        margin = caution * (_SIGNIFICANT * error + _ONE_MISTAKE)
+        return bool(losses @ weights > _ONE_MISTAKE and gains.sum() > margin)
 
     def under(self, gains: Array, bias: Array) -> Validation:
         """That of the model whose weights are multiplied by `gains`: classes × bands."""

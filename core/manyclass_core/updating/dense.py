@@ -1,7 +1,8 @@
 """Continues a dense model.
 
 A closed form takes in the new rows' statistics, and so ends as a new run on all rows would. A
-trained model keeps its coordinates, and rehearses the classes that have new rows.
+trained model keeps its coordinates, and rehearses the classes that have new rows; unless its closed
+form was nearly as good, and it grows by many new classes.
 """
 
 from dataclasses import replace
@@ -22,7 +23,7 @@ from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, lengths_of
 from manyclass_core.recipes.dense.closed_form import ClosedForm, fit_closed_form, merged_means
-from manyclass_core.recipes.dense.enroller import Enroller
+from manyclass_core.recipes.dense.enroller import Enroller, mass_of
 from manyclass_core.recipes.dense.learner import DenseLearner
 from manyclass_core.recipes.dense.origin import Origin, find_origin, matrix_of
 from manyclass_core.recipes.dense.plan import check_room
@@ -68,7 +69,7 @@ class ContinuedLearner(DenseLearner):
             merged = merged_means(earlier, data.old_counts[present], means, more.counts)
             weights[present] = enrolment.rule.weights(merged, counts[present])
             iterate.bias[present] = enrolment.rule.bias(weights[present], mass[present])
-        if old.scatter is not None:
+        if old.scatter is not None and not enrolment.trained:
             shares = data.old_counts[present] / counts[present]
             gaps = (means - earlier) * np.sqrt(more.counts * shares / folds.copies)[:, None]
             closed = _with_scatter(run, closed, new, gaps[shares > 0], counts, mass)
@@ -142,6 +143,7 @@ def _origin(run: Run, data: Dataset, old: Model) -> Rounds[tuple[Origin, Grid]]:
     if (width := len(old.encoder.centre)) != run.progress.width:
         raise InputError(f"the model takes {width} features, but rows have {run.progress.width}")
     check_room(run, data)
+    run.init = _outgrown(old, data) or old
     own, grid = yield from find_origin(run)
     (low, high), (old_low, old_high) = (
         np.where(np.isinf(own.bounds), own.centre, own.bounds),
@@ -153,6 +155,29 @@ def _origin(run: Run, data: Dataset, old: Model) -> Rounds[tuple[Origin, Grid]]:
     return Origin(
         old.encoder.centre, np.where(sizes > 0, sizes, own.scale).astype(np.float32), bounds
     ), grid
+
+
+def _outgrown(old: Model, data: Dataset) -> Model | None:
+    """A trained model's closed form, if it has kept that and new classes call for a new basis."""
+    enrolment, known = DenseEnrolment.of(old.enrolment), old.prototypes
+    if old.scatter is None or known is None or len(known.classes) < len(old.classes):
+        return None
+    grown = old.counts.sum() + data.counts @ (data.old_counts == 0)
+    if (
+        data.representative
+        or len(data.counts) == len(old.counts)
+        or grown <= _REFIT * old.scatter.fitted_rows
+    ):
+        return None
+    weights = enrolment.rule.weights(known.means[np.argsort(known.classes)], old.counts)
+    bias = enrolment.rule.bias(weights, mass_of(old, old.counts))
+    return replace(
+        old,
+        weights=weights,
+        bias=bias,
+        enrolment=replace(enrolment, trained=False),
+        prototypes=None,
+    )
 
 
 def _with_scatter(

@@ -57,25 +57,15 @@ def fit_basis(
         frame = _span_of_rows(found.between + found.within, unit, math.ceil(rows))
     within, between = (_through(own, frame, unit) for own in (found.within, found.between))
 
-    values, vectors = np.linalg.eigh(within)
-    least = max(found.rounding * (values[-1] + between.trace()), 1e-12)
-    # With no two rows of a class to tell, half of the variance is taken to be noise, or so much
-    # less that these classes can be told apart in so many columns.
-    guess = np.full(len(values), min(0.5, classes ** (-4 / len(values))))
-    noise = shrunk(values, found.freedom, least) if found.freedom >= 0.5 else guess
-    noise = np.maximum(noise, least)
-    usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
-    level = np.minimum(noise, _TOWERING * usual).mean()
-    ridged = noise + _RIDGE * level + usual * len(values) / (len(values) + found.freedom)
-    ridged *= np.mean(noise / ridged)  # so that the ridge leaves the temperature as it is
+    noise, level, ridged, vectors = _within_classes(within, between, found)
     whitening = vectors / np.sqrt(ridged)
     between = reliable = whitening.T @ between @ whitening
     if found.reliable is not None:
         reliable = whitening.T @ _through(found.reliable, frame, unit) @ whitening
     # Few classes differ along few axes, yet steps find a use for the others. Those along which
     # rows hardly vary are mostly noise, which whitening has magnified.
-    useful = (noise / (noise + level)) ** (2 * max(0, 1 - classes / len(values)))
-    idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(values))
+    useful = (noise / (noise + level)) ** (2 * max(0, 1 - classes / len(noise)))
+    idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(noise))
     worth, rotation = np.linalg.eigh(reliable + np.diag(idle))
     strengths = np.maximum(np.vecdot(between @ rotation, rotation, axis=0), 0)
     order = np.argsort(strengths)
@@ -100,6 +90,25 @@ def fit_basis(
         precisions=stretch**-2.0,
         shrinkage=found.repeats * noise / signal,
     )
+
+
+def _within_classes(
+    within: Array, between: Array, found: Statistics
+) -> tuple[Array, float, Array, Array]:
+    """The variances along its eigenvectors, their level, what to whiten by, and those vectors."""
+    values, vectors = np.linalg.eigh(within)
+    # The class sums, which were taken from the second moments, came in 32 bits.
+    least = max(found.rounding * values[-1] + max(found.rounding, 1e-8) * between.trace(), 1e-12)
+    # With no two rows of a class to tell, half of the variance is taken to be noise, or so much
+    # less that these classes can be told apart in so many columns.
+    guess = np.full(len(values), min(0.5, len(found.classes.counts) ** (-4 / len(values))))
+    noise = shrunk(values, found.freedom, least) if found.freedom >= 0.5 else guess
+    noise = np.maximum(noise, least)
+    usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
+    level = np.minimum(noise, _TOWERING * usual).mean()
+    ridged = noise + _RIDGE * level + usual * len(values) / (len(values) + found.freedom)
+    # Scaled so that the ridge leaves the temperature as it is.
+    return noise, level, ridged * np.mean(noise / ridged), vectors
 
 
 def unit_scales(variances: Array, scale: Array) -> Array:

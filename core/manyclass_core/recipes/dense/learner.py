@@ -34,12 +34,22 @@ from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import Validation
 
-# Each band of the closed form's coordinates may get a scale of its own.
-_BAND_EDGES = (16, 64, 128, 256)
+# Each band of the closed form's coordinates may get a scale of its own. The first is this wide,
+# and the others double, as the variance between classes falls about as a power.
+_FIRST_BAND = 32
+# How far calibration expects to move a scale that is a guess, and a correction that should be 0.
+_LOOSE, _TIGHT = 2, 0.3
+# Real classes have heavy tails, and take from 0.03 to 0.3 of the scale of Gaussian ones.
+_FIRST_SCALE = 0.2
 # What a small class's mean is worth against its first steps, in nats of the closed form's loss.
 _TRUST = 40
 # A closed form that leaves under a tenth of the loss leaves small classes no errors to learn from.
 _EXPLAINED = 0.9
+# So many nats are two or three points of top-1: less than growing in stale coordinates loses.
+_NEAR = 0.2
+# A narrower model that loses fewer nats than this draws negatives as good as the whole one does.
+_SKETCH_LOSS = 0.05
+# At an eighth of the first step nothing moves; the second bound only ends a run that creeps.
 _HALVINGS, _MOST_STAGES = 3, 16
 
 
@@ -64,8 +74,7 @@ class DenseLearner(Linear, Learner):
     ) -> Rounds[Self]:
         found, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
         mass = found.classes.mass if data.uneven else data.mass
-        # Real classes have heavy tails, and take from 0.03 to 0.3 of the scale of Gaussian ones.
-        scale = 0.2 if found.freedom >= LEAST_ROWS else 1
+        scale = _FIRST_SCALE if (data.counts.sum() / folds.copies - len(mass)) >= LEAST_ROWS else 1
         closed = fit_closed_form(run, found, held_out, origin, mass, data.balanced, width, scale)
         return cls.of(closed, rule, found.classes.counts, width, data=data, folds=folds, mass=mass)
 
@@ -99,9 +108,7 @@ class DenseLearner(Linear, Learner):
             mean = self.iterate.width if self.variances is None else self.variances.sum()
             usual = mean / max(np.median(found.sample.lengths) ** 2, 1e-9)
             given = run.settings.step_size
-            self.course.step_share = (
-                given / schedule.step_size if given else float(np.clip(usual, 1, 30))
-            )
+            self.course.step_share = given / schedule.step_size if given else max(float(usual), 1)
         elif not self.course.fold:
             return None
         chosen, rows = Prototypes.choose(counts)
@@ -114,7 +121,11 @@ class DenseLearner(Linear, Learner):
         return leading.under(np.full((len(bias), 1), share, np.float32), bias).loss if found else 0
 
     def pace(self, run: Run) -> Pace:
-        return Pace(self._schedule(run).bar, _HALVINGS, _MOST_STAGES, finishes=True)
+        # The smaller the classes, the likelier that steps have only memorised them.
+        caution = min(1, FEW_ROWS * self.folds.copies / self.rows.usual_class)
+        return Pace(
+            self._schedule(run).bar, _HALVINGS, _MOST_STAGES, caution=caution, finishes=True
+        )
 
     def open_stage(self, run: Run, phase: Phase, step_share: float) -> None:
         schedule, self.ridged = self._schedule(run), None
@@ -147,7 +158,7 @@ class DenseLearner(Linear, Learner):
         edges, sketch = self._edges(), None
         for bands in range(len(edges) - 2, 0, -1) if pilot else ():
             bias = self._closed_bias(bands)
-            if pilot and pilot.of_bands(bands, bias).loss < pilot.loss + min(0.1, pilot.loss / 4):
+            if pilot and pilot.of_bands(bands, bias).loss < pilot.loss + _SKETCH_LOSS:
                 sketch = edges[bands], bias
         return validate(self, edges, rule, every, sketch)
 
@@ -174,18 +185,18 @@ class DenseLearner(Linear, Learner):
 
     def parameters(self) -> list[Parameter]:
         every, prior = range(len(self._edges()) - 1), np.log(self.mass / self.mass.mean())
-        by_size = [Parameter(0.3, offset=prior, optional=True)] * self.data.uneven
+        by_size = [Parameter(_TIGHT, offset=prior, optional=True)] * self.data.uneven
         if not self.iterate.trained:
             penalties = self._penalties()
-            bands = [Parameter(0.3, [b], offset=penalties[b], optional=True) for b in every]
-            return [Parameter(3, every, offset=penalties.sum(axis=0)), *by_size, *bands[1:]]
+            bands = [Parameter(_TIGHT, [b], offset=penalties[b], optional=True) for b in every]
+            return [Parameter(_LOOSE, every, offset=penalties.sum(axis=0)), *by_size, *bands[1:]]
         if self.data.uneven:  # Rare classes overfit their few rows.
             rarity = (self.rows.counts + self.data.old_counts) ** -0.5
-            by_size += [Parameter(0.3, every, rarity, optional=True)]
-            by_size += [Parameter(1, offset=rarity, optional=True)]
+            by_size += [Parameter(_TIGHT, every, rarity, optional=True)]
+            by_size += [Parameter(_LOOSE, offset=rarity, optional=True)]
         shares = [] if self.ridged is None else [self.ridged, 1 - self.ridged]
-        damping = [Parameter(2, [1], gain=share) for share in shares]
-        return [Parameter(1, every, offset=self.iterate.bias - prior), *by_size, *damping]
+        damping = [Parameter(_LOOSE, [1], gain=share) for share in shares]
+        return [Parameter(_LOOSE, every, offset=self.iterate.bias - prior), *by_size, *damping]
 
     def calibrate(self, values: Sequence[float]) -> tuple[Array, Array]:
         old, edges = self.iterate, self._edges()
@@ -246,7 +257,14 @@ class DenseLearner(Linear, Learner):
         assert self.prototypes is not None
         means = np.ascontiguousarray(self.prototypes.means[:, :width])
         enrolment = replace(enrolment, rule=enrolment.rule.leading(width), trained=True)
-        return replace(model, enrolment=enrolment, prototypes=replace(self.prototypes, means=means))
+        model = replace(
+            model, enrolment=enrolment, prototypes=replace(self.prototypes, means=means)
+        )
+        # With every class's mean it can fall back on the closed form, should it grow much.
+        closed, own = self.course.baseline, self.course.validation
+        near = closed is None or own is None or closed.mean() < own.loss + _NEAR
+        whole = means.shape == (len(model.bias), self.rows.basis.shape[1])
+        return replace(model, scatter=self.scatter) if near and whole else model
 
     @property
     def size(self) -> int:
@@ -258,9 +276,8 @@ class DenseLearner(Linear, Learner):
             return (
                 [0, width] if self.ridged is None or projected == width else [0, projected, width]
             )
-        return sorted(
-            {0, *(at for at in _BAND_EDGES if at < min(width, classes)), projected, width}
-        )
+        edges = (_FIRST_BAND << band for band in range(width.bit_length()))
+        return sorted({0, *(at for at in edges if at < min(width, classes)), projected, width})
 
     def _penalties(self) -> Array:
         if self.penalties is None:

@@ -24,13 +24,13 @@ from manyclass_core.training.softmax import logit_gradient
 from manyclass_core.training.split import split
 
 _BATCH = 512
-# The damping's constant part, for coordinates of variance 1; validation corrects it.
-_RIDGE = 120
+# First guesses at the damping's two parts, for coordinates of variance 1. Validation corrects both.
+_CURVATURE, _RIDGE = 5, 120
 
 
 def damping(curvature: Array, variances: Array | float) -> Array:
     """classes × coordinates: what G is divided by."""
-    divisors: Array = 5 * np.multiply.outer(curvature, variances) + _RIDGE
+    divisors: Array = _CURVATURE * np.multiply.outer(curvature, variances) + _RIDGE
     return divisors
 
 

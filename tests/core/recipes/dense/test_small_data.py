@@ -120,10 +120,11 @@ def test_many_rows_of_most_classes_leave_the_others_known():
     assert top1(model, T[t >= 95], t[t >= 95]) > top1(first, T[t >= 95], t[t >= 95]) - 0.05
 
 
-def test_digits_added_one_class_at_a_time_come_within_three_points_of_a_new_run():
+@pytest.mark.parametrize("first", [2, 5])
+def test_digits_added_one_class_at_a_time_come_within_three_points_of_a_new_run(first):
     X, y = load_digits(return_X_y=True)
     train, test = np.arange(len(y)) % 3 > 0, (X[::3], y[::3])
-    model = fit(X[train & (y < 2)], y[train & (y < 2)]).best
-    for digit in range(2, 10):
+    model = fit(X[train & (y < first)], y[train & (y < first)]).best
+    for digit in range(first, 10):
         model = model.add_classes(X[train & (y == digit)], y[train & (y == digit)])
     assert top1(model, *test) > top1(fit(X[train], y[train]).best, *test) - 0.03
