@@ -33,7 +33,7 @@ class Classifier:
     reject: float | None = None  # rows whose familiarity is below this are "none of these"
     columns: tuple[str, ...] = ()  # the table columns that the features came from, if any
     prototypes: Prototypes | None = None  # of a dense model that has left the closed form
-    scatter: Scatter | None = None  # of a dense model that has not
+    scatter: Scatter | None = None  # from which a dense model's closed form can be fitted anew
     learned: Array | None = None  # the keys of its training examples
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
     reading: Reading = field(default_factory=dict)  # its label column, and how rows were read

@@ -217,7 +217,9 @@ def _with_scatter(
     found = Statistics(classes, between, within, freedom, new.copies, new.repeats, new.rounding)
     scale = float(np.median(rule.gains * closed.enrolment.spread**2))
     balanced = closed.enrolment.balanced
-    return fit_closed_form(run, found, closed.held_out, origin, mass, balanced, len(within), scale)
+    return fit_closed_form(
+        run, found, closed.held_out, origin, mass, balanced, len(within), scale, rule.prior
+    )
 
 
 class Rehearse(Task, kind="updating.rehearse"):

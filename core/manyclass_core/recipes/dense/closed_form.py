@@ -37,6 +37,7 @@ def fit_closed_form(
     balanced: bool,
     width: int,
     scale: float,
+    prior: float,
 ) -> ClosedForm:
     """The class sums are overwritten: at a million classes they are the largest array there is."""
     gaussian_seed = run.settings.seed if run.settings.projection == "gaussian" else None
@@ -56,7 +57,7 @@ def fit_closed_form(
         reliable = classes.scatter(np.float32, shares, offset) / classes.mass.sum()
         found = replace(found, reliable=reliable * mask)
     basis = fit_basis(found, origin.scale, width, gaussian_seed)
-    rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior=1.0)
+    rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior)
     weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])
     for block in blocks(len(weights), 2048):
         means = (classes.sums[block] / classes.mass[block, None] - offset) @ basis.matrix

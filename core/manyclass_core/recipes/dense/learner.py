@@ -75,7 +75,9 @@ class DenseLearner(Linear, Learner):
         found, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
         mass = found.classes.mass if data.uneven else data.mass
         scale = _FIRST_SCALE if (data.counts.sum() / folds.copies - len(mass)) >= LEAST_ROWS else 1
-        closed = fit_closed_form(run, found, held_out, origin, mass, data.balanced, width, scale)
+        closed = fit_closed_form(
+            run, found, held_out, origin, mass, data.balanced, width, scale, scale
+        )
         return cls.of(closed, rule, found.classes.counts, width, data=data, folds=folds, mass=mass)
 
     @classmethod
@@ -84,7 +86,7 @@ class DenseLearner(Linear, Learner):
     ) -> Self:
         own = vars(closed) | others
         rows = DenseRows(rule, own.pop("origin"), own.pop("basis"), counts)
-        return cls(rows=rows, transfer=Transfer(min(width, closed.iterate.width)), **own)
+        return cls(rows=rows, transfer=Transfer(width), **own)
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
         origin, width = self.rows.origin, self.transfer.projected_width
@@ -94,7 +96,7 @@ class DenseLearner(Linear, Learner):
     def warm_start(self, run: Run, found: Validation | None) -> float | None:
         """A class's mean holds its own rows, so the closed form looks better on them than it is,
         and steps fail to correct it. The less of the labels it explains, the less of it is kept."""
-        width, prior = self.transfer.projected_width, np.log(self.mass / self.mass.sum())
+        width, prior = self._projected_width, np.log(self.mass / self.mass.sum())
         bands = self._edges().index(width)
         bias, counts = self._closed_bias(bands), self.rows.counts + self.data.old_counts
         if found:
@@ -184,19 +186,28 @@ class DenseLearner(Linear, Learner):
         return found.with_true_classes(dots, bias), np.concatenate([self.norms(), norms])
 
     def parameters(self) -> list[Parameter]:
-        every, prior = range(len(self._edges()) - 1), np.log(self.mass / self.mass.mean())
-        by_size = [Parameter(_TIGHT, offset=prior, optional=True)] * self.data.uneven
+        """First a temperature, which reorders no classes; then the weight of their sizes."""
+        every, data = range(len(self._edges()) - 1), self.data
+        sizes = np.log(self.mass / self.mass.mean()) * (
+            data.uneven or (data.mass != data.counts).any()
+        )
+        own = [
+            Parameter(_LOOSE, every, offset=self.iterate.bias),
+            Parameter(1, offset=sizes, optional=True),
+        ]
         if not self.iterate.trained:
             penalties = self._penalties()
-            bands = [Parameter(_TIGHT, [b], offset=penalties[b], optional=True) for b in every]
-            return [Parameter(_LOOSE, every, offset=penalties.sum(axis=0)), *by_size, *bands[1:]]
-        if self.data.uneven:  # Rare classes overfit their few rows.
-            rarity = (self.rows.counts + self.data.old_counts) ** -0.5
-            by_size += [Parameter(_TIGHT, every, rarity, optional=True)]
-            by_size += [Parameter(_LOOSE, offset=rarity, optional=True)]
+            return own + [
+                Parameter(_TIGHT, [b], offset=penalties[b], optional=True) for b in every[1:]
+            ]
+        if data.uneven:  # Rare classes overfit their few rows.
+            rarity = (self.rows.counts + data.old_counts) ** -0.5
+            own += [
+                Parameter(_TIGHT, every, rarity, optional=True),
+                Parameter(1, offset=rarity, optional=True),
+            ]
         shares = [] if self.ridged is None else [self.ridged, 1 - self.ridged]
-        damping = [Parameter(_LOOSE, [1], gain=share) for share in shares]
-        return [Parameter(_LOOSE, every, offset=self.iterate.bias - prior), *by_size, *damping]
+        return own + [Parameter(_LOOSE, [1], gain=share) for share in shares]
 
     def calibrate(self, values: Sequence[float]) -> tuple[Array, Array]:
         old, edges = self.iterate, self._edges()
@@ -205,7 +216,7 @@ class DenseLearner(Linear, Learner):
         gains, bias = effect(parameters, values, old.bias)
         if not old.trained:
             rule, self.penalties = self.enrolment.rule, self._penalties() * gains[0, :, None]
-            prior = rule.prior + (values[1] if self.data.uneven else 0)
+            prior = rule.prior * (1 + values[0]) + values[1]
             rule = replace(
                 rule, gains=rule.gains * np.repeat(gains[0], np.diff(edges)), prior=prior
             )
@@ -270,8 +281,13 @@ class DenseLearner(Linear, Learner):
     def size(self) -> int:
         return self.iterate.weights.size
 
+    @property
+    def _projected_width(self) -> int:
+        """A fold in which some columns are constant has fewer coordinates."""
+        return int(min(self.transfer.projected_width, self.rows.basis.shape[1]))
+
     def _edges(self) -> list[int]:
-        (classes, width), projected = self.iterate.weights.shape, self.transfer.projected_width
+        (classes, width), projected = self.iterate.weights.shape, self._projected_width
         if self.iterate.trained:
             return (
                 [0, width] if self.ridged is None or projected == width else [0, projected, width]
