@@ -20,7 +20,7 @@ from manyclass_core.training.split import SplitRule, own_fingerprints
 from manyclass_core.training.typicality import typicality
 
 # The fewest distinct rows on which a temperature and a reject rate are steady.
-_ENOUGH = 400
+ENOUGH_ROWS = 400
 _FOLDS = 5
 # Leaving out a share of the rows costs about this much of that share in top-1, by the slope of
 # ordinary learning curves; and all of it, as far as rows recur. So much top-1 may be given up.
@@ -89,11 +89,11 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
         return replace(folds, whole=replace(rule, given=given))
 
     size, count = min(wanted * folds.copies, rows * _TOLERATED / (_SLOPE + recurrence)), 1
-    if refit := size < _ENOUGH * folds.copies:
+    if refit := size < ENOUGH_ROWS * folds.copies:
         # Most of the rows that classes can spare stay, since they alone show a class's spread.
         spare = (data.counts.sum() - folds.copies * np.count_nonzero(data.old_counts == 0)) / 2
         size = min(wanted * folds.copies, rows / _FOLDS, max(spare, 1))
-        count = min(math.ceil(_ENOUGH * folds.copies / size), _FOLDS, 1 + _MOST_WORK // rows)
+        count = min(math.ceil(ENOUGH_ROWS * folds.copies / size), _FOLDS, 1 + _MOST_WORK // rows)
     # A crowd of copies would swamp validation, and is never held out.
     crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)
     free = ~crowded & np.isin(hashes, anchors, invert=True)

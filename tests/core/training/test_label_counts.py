@@ -51,7 +51,7 @@ def held_out(rows, count):
 def test_every_class_keeps_a_row_to_learn_from():
     X, y = blobs(3000, 2000, 4)
     held = held_out(as_rows(X, y), 4)
-    assert 590 < held.sum() < 610
+    assert held.sum() == 500  # half of the rows that classes can spare
     assert set(y[~held]) == set(y)
 
 

@@ -27,7 +27,7 @@ from manyclass_core.recipes.dense.steps import take_round
 from manyclass_core.recipes.dense.transfer import Transfer
 from manyclass_core.recipes.dense.validation import validate
 from manyclass_core.training.calibration import Parameter, effect
-from manyclass_core.training.folds import Folds
+from manyclass_core.training.folds import ENOUGH_ROWS, Folds
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.learner import Learner, Pace
 from manyclass_core.training.milestones import Run
@@ -123,8 +123,10 @@ class DenseLearner(Linear, Learner):
         return leading.under(np.full((len(bias), 1), share, np.float32), bias).loss if found else 0
 
     def pace(self, run: Run) -> Pace:
-        # The smaller the classes, the likelier that steps have only memorised them.
-        caution = min(1, FEW_ROWS * self.folds.copies / self.rows.usual_class)
+        # Few validation rows can show little, so less is asked of them; unless the classes are so
+        # small that steps may only have memorised them.
+        shown = self.course.validation.rows / ENOUGH_ROWS if self.course.validation else 1
+        caution = min(1, max(shown, FEW_ROWS * self.folds.copies / self.rows.usual_class))
         return Pace(
             self._schedule(run).bar, _HALVINGS, _MOST_STAGES, caution=caution, finishes=True
         )

@@ -57,7 +57,7 @@ def test_the_summary_estimates_the_share_of_rows_of_unseen_classes():
 def test_a_better_score_that_is_passed_over_gets_its_reason():
     passed_over = 0
     for seed in range(6):
-        run = fit(*blobs(1500, 10, 6, seed=seed), valid=blobs(300, 10, 6, seed=9), seed=seed)
+        run = fit(*blobs(1500, 10, 6, seed=seed), valid=blobs(400, 10, 6, seed=9), seed=seed)
         better = (
             min(own.score.log_loss for own in run.progress.milestones) < kept_score(run).log_loss
         )
