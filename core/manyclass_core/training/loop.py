@@ -83,7 +83,7 @@ class StageLoop[L: Learner]:
         found = yield from _assess(run, state, Step(STAGES[phase], course.step_share))
         gain = math.inf if pace.blind else _gain(course, found)
         course.stages += 1
-        if gain > 0:
+        if gain > 0 or state.best is state.iterate:
             state.before, course.settled = state.iterate, len(course.steps)
             course.loss = found.loss if found else course.loss
         over = course.stages >= pace.least_stages and _slow_down(course, gain, pace)
@@ -110,11 +110,6 @@ class StageLoop[L: Learner]:
     def _conclude(self, run: Run, state: L) -> Then:
         course, state.iterate = state.course, state.best
         state.before = state.best = None
-        kept = course.validation and course.validation.score()
-        for other in run.progress.milestones:
-            if kept and other.score and other.score.log_loss < kept.log_loss:
-                note = f"The lead of the {other.name} was too slight to count, so it was not kept."
-                run.progress.notes.append(note)
         if run.progress.classes >= LEAST_CLASSES and _has_last_word(run, state):
             judged = state.folds[0], course.validation, state.norms()
             course.compaction = yield from choose_compaction(run, state.model(), *judged)
@@ -201,7 +196,10 @@ def _assess(run: Run, state: Learner, step: Step, bar: float = 0) -> Rounds[Vali
     pace = state.pace(run)
     keep = found is None or course.validation is None or pace.blind
     if found and course.validation and not keep:
+        # A smaller step leaves less noise, which few rows cannot see; so they must show a loss.
+        annealed = state.folds.refit and course.kept == course.steps[:-1] and course.halvings > 0
         keep = found.loss * (1 + bar) < course.validation.loss
+        keep = keep or (annealed and not course.validation.beats(found.losses))
         # In a tie the closed form is kept: it holds up far better when new rows differ from these.
         keep = keep and (course.baseline is None or found.beats(course.baseline, pace.caution))
     if keep:

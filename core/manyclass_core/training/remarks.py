@@ -44,5 +44,8 @@ def remarks(run: Run, data: Dataset, folds: Folds, found: Validation | None) -> 
             )
         elif small and (data.kind != "dense" or progress.kept != CLOSED_FORM):
             yield "Small classes gave up rows to validation, so the model should do better."
+    for other in progress.milestones if len(folds) == 1 else ():
+        if other.score and other.score.log_loss < score.log_loss:
+            yield f"The lead of the {other.name} was too slight to count, so it was not kept."
     if len(folds) > 1 and len(progress.milestones) > 1:
         yield f"The kept model was scored on {len(folds)} folds, and the others on the first alone."

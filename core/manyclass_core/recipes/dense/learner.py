@@ -67,6 +67,7 @@ class DenseLearner(Linear, Learner):
     ridged: Array | None = None  # of each class's damping, until recovery has been trained on
     kept_share: float = 1.0  # of the closed form, that the stages start from
     trust: float = 0.0
+    evened: bool = False  # whether all classes get weights of one length, and no bias
 
     @classmethod
     def fitted(
@@ -99,10 +100,15 @@ class DenseLearner(Linear, Learner):
         width, prior = self._projected_width, np.log(self.mass / self.mass.sum())
         bands = self._edges().index(width)
         bias, counts = self._closed_bias(bands), self.rows.counts + self.data.old_counts
+        small = self.rows.usual_class <= 2 * FEW_ROWS
         if found:
             schedule, leading = self._schedule(run, width), found.of_bands(bands, bias)
-            small = self.rows.usual_class <= 2 * FEW_ROWS and schedule.expensive
-            if small and run.settings.closed_form and self._explained(found) > _EXPLAINED:
+            if (
+                small
+                and schedule.expensive
+                and run.settings.closed_form
+                and self._explained(found) > _EXPLAINED
+            ):
                 return None
             self.kept_share = self._explained(leading) if run.settings.closed_form else 0
             self.trust = _TRUST * self.kept_share**2 * leading.loss
@@ -113,6 +119,8 @@ class DenseLearner(Linear, Learner):
             self.course.step_share = given / schedule.step_size if given else max(float(usual), 1)
         elif not self.course.fold:
             return None
+        # Grown from zero on a few rows, classes of one size differ in length mostly by chance.
+        self.evened = small and not run.settings.closed_form and not self.data.uneven
         chosen, rows = Prototypes.choose(counts)
         means = self.enrolment.rule.means(self.iterate.weights[chosen], counts[chosen])
         self.prototypes, share = Prototypes(chosen, means, rows), self.kept_share
@@ -141,8 +149,11 @@ class DenseLearner(Linear, Learner):
         yield from take_round(
             run, self, _draws(run), run.settings.merge or "agreement", bounded=True
         )
-        if self.stages.ended:
-            self._even_out(run)
+        if self.stages.ended and self.evened:
+            weights = self.iterate.weights * _evening(self.iterate.weights)
+            self.iterate = replace(
+                self.iterate, weights=weights, bias=np.zeros_like(self.iterate.bias)
+            )
         return self.stages.ended
 
     def recover(self, run: Run) -> Rounds[bool]:
@@ -152,7 +163,6 @@ class DenseLearner(Linear, Learner):
         self.ridged = yield from recover_weights(self, self.variances, _draws(run))
         accumulators = self.iterate.accumulators * self.variances.mean()
         self.iterate = replace(self.iterate, accumulators=accumulators)
-        self._even_out(run)
         return True
 
     def validate(
@@ -227,6 +237,9 @@ class DenseLearner(Linear, Learner):
         weights = np.empty_like(old.weights)
         for band, (start, stop) in zip(gains.T, pairwise(edges), strict=True):
             np.multiply(old.weights[:, start:stop], band[:, None], out=weights[:, start:stop])
+        if self.evened and self.ridged is not None:  # Recovery has given them new lengths.
+            weights *= (evening := _evening(weights))
+            gains, bias = gains * evening, np.zeros_like(bias)
         self.iterate = replace(old, weights=weights, bias=bias)
         return gains, bias
 
@@ -319,15 +332,6 @@ class DenseLearner(Linear, Learner):
         blind = float(np.average(-np.log(chances), weights=found.sample.weights))
         return 1 - found.loss / blind if found.loss < blind else 0
 
-    def _even_out(self, run: Run) -> None:
-        """Grown from zero on a few rows, classes of one size differ in length mostly by chance."""
-        if run.settings.closed_form or self.data.uneven or self.rows.usual_class > 2 * FEW_ROWS:
-            return
-        lengths = lengths_of(self.iterate.weights)[:, None]
-        gains = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
-        weights, bias = self.iterate.weights * gains, np.zeros(len(gains), np.float32)
-        self.iterate = replace(self.iterate, weights=weights, bias=bias)
-
     def _schedule(self, run: Run, width: int | None = None) -> Schedule:
         settings, size = (
             run.settings,
@@ -336,6 +340,12 @@ class DenseLearner(Linear, Learner):
         return Schedule(
             *size, run.shards, not settings.closed_form, settings.link_speed, self.data.alike
         )
+
+
+def _evening(weights: Array) -> Array:
+    lengths = lengths_of(weights)[:, None]
+    gains: Array = np.divide(lengths.mean(), lengths, out=np.ones_like(lengths), where=lengths > 0)
+    return gains
 
 
 def _draws(run: Run) -> int:
