@@ -33,13 +33,13 @@ stubs: .venv/installed-lint
 	$(PIP) --editable .
 	touch $@
 
-# PyTorch is large, so its tests run only where it is installed already.
+# PyTorch is large, so the tests that need it run only where it is installed already.
 .venv/installed-test: .venv/installed
 	$(PIP) --editable '.[sklearn,excel,onnx,dask]' --group test
 	touch $@
 
 .venv/installed-lint: .venv/installed-test
-	$(PIP) --editable '.[torch]' --group lint
+	$(PIP) --editable '.[torch,encoders]' --group lint
 	touch $@
 
 node_modules/.package-lock.json: package-lock.json
