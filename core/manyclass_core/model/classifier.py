@@ -64,4 +64,8 @@ class Classifier:
 
     def read_options(self, given: ReadOptions | None = None) -> ReadOptions:
         """For reading rows as the training rows were, unless the `given` options say otherwise."""
-        return (given or ReadOptions()).expecting(self.kind, self.columns, self.reading)
+        return given.expecting(self.kind, self.columns, self.reading) if given else self._options
+
+    @cached_property
+    def _options(self) -> ReadOptions:
+        return self.read_options(ReadOptions())

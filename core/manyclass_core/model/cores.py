@@ -1,6 +1,7 @@
 """Spreads a model's work over as many threads as BLAS has, so that one setting limits both."""
 
 import math
+import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -36,15 +37,25 @@ def on_all_cores[T](job: Callable[[slice], T], rows: int, size: int) -> list[T]:
         _all_cores.release()
 
 
-def side_by_side[T](job: Callable[[T], object], items: Sequence[T]) -> None:
-    """The first in this thread, and each of the others in a new one."""
-    if len(items) == 1:
-        job(items[0])
-        return
-    with ThreadPoolExecutor(len(items)) as pool:
-        others = pool.map(job, items[1:])
-        job(items[0])
-        list(others)
+def shared_out[T](job: Callable[[T], object], items: Sequence[T]) -> None:
+    """For jobs too short to start threads for: this one begins, and others join in as they wake."""
+
+    def work() -> None:
+        for item in left:
+            job(item)
+
+    left, count = iter(items), min(threads(), len(items)) - 1 if len(items) > 1 else 0
+    helpers = [_helpers(os.getpid()).submit(work) for _ in range(count)]
+    work()
+    for helper in helpers:
+        if not helper.cancel():
+            helper.result()
+
+
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """By process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(thread_name_prefix="scan")
 
 
 @cache

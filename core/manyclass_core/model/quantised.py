@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from manyclass_core.model.cores import on_all_cores
-from manyclass_core.model.index.sketches import LEAST_SAVING, Agreement, Index, read_only
-from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
+from manyclass_core.model.index.sketches import LEAST_SAVING, Agreement, Index
+from manyclass_core.numerics.arrays import Array, Arrays, prefixed, read_only, under
 from manyclass_core.numerics.quantisation import Bits, quantised
 
 _SAMPLE, _BLOCK = 4096, 1024

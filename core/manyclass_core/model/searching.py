@@ -11,12 +11,12 @@ from typing import Self
 import numpy as np
 
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.model.cores import side_by_side, threads
+from manyclass_core.model.cores import shared_out
 from manyclass_core.model.encoders.base import Encoded
-from manyclass_core.model.index.sketches import LEAST_SAVING, Index, read_only
+from manyclass_core.model.index.sketches import LEAST_SAVING, Index
 from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.shortlist import Shortlist
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, read_only
 
 SEARCHED_ROWS = 64  # at a time
 
@@ -24,7 +24,7 @@ SEARCHED_ROWS = 64  # at a time
 _LEADERS = 32
 # Up to this k, a row's probabilities are the same whatever is asked for.
 _LISTED = 8
-_PART_BYTES = 8 << 20  # of signs, which take far longer to read than a thread does to start
+_PART_BYTES = 4 << 20  # of signs, which take longer to read than a thread does to wake
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +70,6 @@ class Searcher:
         given = self.sketches, queries_of(vectors / index.balance, 8 * index.signs.shape[1])
         # A few rows wait on memory and not on arithmetic, and more cores bring it sooner.
         parts = index.signs.nbytes // _PART_BYTES + 1 if rows < 4 else 1
-        parts = min(parts, threads()) if parts > 1 else 1
         blocks, room = len(index.signs), room or max(2 * length, 16 * leaders)
         sampled = math.ceil(blocks * leaders / length)
         edges = [sampled + (blocks - sampled) * part // parts for part in range(parts + 1)]
@@ -81,7 +80,7 @@ class Searcher:
             collect(*given, (edges[part - 1], edges[part]), bars, slots[part], counts[part])
 
         sample(*given, sampled, leaders, bars, slots[0], stands_for, counts[0])
-        side_by_side(search, range(1, 1 + parts))
+        shared_out(search, range(1, 1 + parts))
         if (most := int(counts.max())) > room:
             return self._candidates(vectors, k, most)
         starts, classes, stands_for = joined(slots, stands_for, counts, index.order)

@@ -20,6 +20,13 @@ def aligned_empty(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     return np.ndarray(shape, dtype, space, -space.ctypes.data % CACHE_LINE)
 
 
+def read_only(array: Array) -> Array:
+    """As a loaded model's arrays are, since Numba compiles anew for each kind of array."""
+    view = np.ascontiguousarray(array).view()
+    view.flags.writeable = False
+    return view
+
+
 def blocks(length: int, size: int) -> Iterator[slice]:
     """Cut range(length) into slices of at most `size`."""
     return (slice(start, min(start + size, length)) for start in range(0, length, size))

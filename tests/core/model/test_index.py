@@ -9,7 +9,7 @@ import pytest
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import load_tensors, save_tensors
-from manyclass_core.model import searching, storage
+from manyclass_core.model import cores, searching, storage
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.index.sketches import Agreement
 from manyclass_core.model.model import Model
@@ -66,7 +66,7 @@ def test_coordinates_of_unlike_sizes_lose_neither_precision_nor_the_best_class()
 
 def test_a_rows_answer_is_the_same_to_the_bit_in_any_batch_on_any_threads(model, X, monkeypatch):
     whole = model.predict(X)
-    monkeypatch.setattr(searching, "threads", lambda: 3)
+    monkeypatch.setattr(cores, "threads", lambda: 3)
     monkeypatch.setattr(searching, "_PART_BYTES", 1000)
     for rows in (slice(7, 8), slice(5, 8), slice(3, 70), slice(None, None, -7)):
         part = model.predict(np.asfortranarray(X[rows]))

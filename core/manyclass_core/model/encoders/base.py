@@ -12,6 +12,10 @@ from manyclass_core.numerics.arrays import Array, Arrays
 class ExtraLogits(Protocol):
     """What some rows' logits have beside the class weights and the bias."""
 
+    @property
+    def seen(self) -> Ragged | None:
+        """The classes that each very row was trained on, if any are remembered."""
+
     def adder(self) -> Callable[[slice, Array], None]:
         """A function that adds them to the logits of one tile of classes after another."""
 

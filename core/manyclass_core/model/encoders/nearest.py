@@ -57,6 +57,10 @@ class WithNearest:
     others: ExtraLogits | None
     logits: Array  # rows × classes
 
+    @property
+    def seen(self) -> Ragged | None:
+        return self.others.seen if self.others else None
+
     def adder(self) -> Callable[[slice, Array], None]:
         add_others = self.others and self.others.adder()
 

@@ -35,6 +35,11 @@ class Part:
         own = self.encoder
         return int((own.basis if isinstance(own, DenseEncoder) else own.table).shape[1])
 
+    def encode(self, features: Features) -> Encoded:
+        """To the same bits in any batch, as an index needs."""
+        own = self.encoder
+        return own.encode_each(features) if isinstance(own, DenseEncoder) else own.encode(features)
+
 
 @dataclass(frozen=True, eq=False)
 class PartsEncoder:
@@ -50,7 +55,7 @@ class PartsEncoder:
 
     def encode(self, features: Features) -> Encoded:
         rows = self.inputs.prepared(features)
-        each = [own.encoder.encode(self.inputs.of(name, rows)) for name, own in self.parts.items()]
+        each = [own.encode(self.inputs.of(name, rows)) for name, own in self.parts.items()]
         extra, centre = each[0].extra_logits, self.inputs.numeric.encoded
         if self.nearest and rows.encoded is not None and centre is not None:
             extra = WithNearest(extra, self.nearest.logits(directions(rows.encoded, centre)))

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.model.encoders.sparse_term import SparseTerm, high_margin, low_margin, saturated
-from manyclass_core.numerics.arrays import Array, Matrix
+from manyclass_core.numerics.arrays import Array, Matrix, read_only
 
 # Saved models depend on these.
 _FEATURE_DAMPING, _FEATURE_POWER = 0.5, 0.5
@@ -118,8 +118,7 @@ class TermLogits:
 
     @cached_property
     def _parts(self) -> tuple[Array, ...]:
-        """Read-only, as a loaded model's are, since Numba compiles anew for each kind of array."""
         rows, term, sums = self.rows, self.term, self.term.sums
         of_rows = rows.indptr, rows.indices, self._damped, self._shares, self._discounted
         parts = (*of_rows, sums.indptr, sums.indices, sums.data, term.evidence, term.trained)
-        return tuple(np.broadcast_to(part, part.shape) for part in parts)
+        return tuple(map(read_only, parts))

@@ -41,18 +41,20 @@ class Tally:
 def tallies(features: Features, featuriser: Featuriser | None) -> Iterator[Tally]:
     """Blocks that fit in a processor's cache. Without a featuriser, rows must be sparse."""
     if isinstance(features, Strings) and featuriser is not None:
-        return (_tally_texts(features[rows], featuriser) for rows in _cuts(features.starts))
+        return (_tally_texts(block, featuriser) for block in _cut(features, features.starts))
     if isinstance(features, Sparse) and featuriser is None:
-        return (_tally_sparse(features[rows]) for rows in _cuts(features.indices.starts))
+        return map(_tally_sparse, _cut(features, features.indices.starts))
     wanted = "sparse" if featuriser is None else "text"
     raise InputError(f"the model takes {wanted} rows, but these are {kind_of(features)}")
 
 
-def _cuts(starts: Array) -> Iterator[slice]:
+def _cut[Block: (Strings, Sparse)](rows: Block, starts: Array) -> Iterable[Block]:
     """At least one block; counting each row as some values bounds the rows of a block too."""
+    if len(rows) == 1:
+        return [rows]
     sizes = starts[:-1] + np.arange(len(starts) - 1) * (_BLOCK_VALUES >> _ROW_BITS)
-    edges = np.flatnonzero(np.diff(sizes // _BLOCK_VALUES)) + 1
-    return (slice(*edge) for edge in pairwise([0, *edges.tolist(), len(sizes)]))
+    edges: Array = np.flatnonzero(np.diff(sizes // _BLOCK_VALUES)) + 1
+    return (rows[start:stop] for start, stop in pairwise([0, *edges.tolist(), len(sizes)]))
 
 
 def _tally_texts(texts: Strings, featuriser: Featuriser) -> Tally:

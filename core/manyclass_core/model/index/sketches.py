@@ -14,7 +14,7 @@ import numpy as np
 
 from manyclass_core.model.cores import on_all_cores
 from manyclass_core.model.index.layout import LANES, shape_of_signs, slot_order
-from manyclass_core.numerics.arrays import Array, Arrays
+from manyclass_core.numerics.arrays import Array, Arrays, read_only
 
 # Rescoring more than one class in so many takes about as long as scoring all.
 LEAST_SAVING = 32
@@ -99,10 +99,3 @@ class Index:
         if not fits or min(agreement.classes, agreement.shortlist) < 1:
             raise ValueError("its index does not fit its weights")
         return cls(own[0], own[1], own[2], own[3], classes, agreement)
-
-
-def read_only(array: Array) -> Array:
-    """As a loaded model's arrays are, since Numba compiles anew for each kind of array."""
-    view = np.ascontiguousarray(array).view()
-    view.flags.writeable = False
-    return view
