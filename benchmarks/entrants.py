@@ -12,6 +12,7 @@ class Entrant:
     peer: str | None = None
     tuned: dict[str, float] = field(default_factory=dict)  # where `--tune` starts, and last ended
     slow: bool = False  # runs once, whatever the number of seeds
+    python: str | None = None  # a peer's interpreter, if it has one of its own
 
 
 @dataclass(frozen=True)
@@ -131,5 +132,6 @@ RACES = {
         ]
     ),
     "sources": Race([DEFAULT, limited(0.5), LDA, torch(0.1, 6, 6e-3)]),
+    "depends": Race([DEFAULT, napkinxc(10), omikuji(1, 2)]),
     "modules": Race([DEFAULT, napkinxc(20), omikuji(1, 2), fasttext("hs", 0.5)]),
 }

@@ -1,6 +1,6 @@
 """manyclass and its peers side by side. Rewrites the tables and plots of docs/benchmarks/races.md.
 
-    python -m benchmarks.race [NAME ...] [--seeds N] [--tune] [--data DIR]
+    python -m benchmarks.race [NAME ...] [--seeds N] [--tune] [--data DIR] [--text-python PATH]
 
 Entrants take turns, each with every core. A time is that of the whole command, start-up and
 loading included and test scoring left out. Prediction is timed apart, in milliseconds a row.
@@ -35,9 +35,9 @@ PATIENCE = 300
 Figures = dict[str, float]
 
 
-def python(*arguments: object) -> Figures:
+def python(*arguments: object, interpreter: str | None = None) -> Figures:
     """Run a module, and read the JSON that it prints."""
-    command = [sys.executable, "-m", *map(str, arguments)]
+    command = [interpreter or sys.executable, "-m", *map(str, arguments)]
     done = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE)
     if done.returncode:
         raise ChildProcessError(f"{' '.join(command)} failed:\n{done.stderr[-2000:]}")
@@ -50,7 +50,13 @@ def run(entrant: Entrant, folder: Path, seed: int, test_rows: int) -> Figures:
         tuned = [f"--{name}={value}" for name, value in entrant.tuned.items()]
         common = folder, "--seed", seed, "--test-rows", test_rows
         try:
-            return python(f"benchmarks.{entrant.peer}", *arguments, *common, *tuned)
+            return python(
+                f"benchmarks.{entrant.peer}",
+                *arguments,
+                *common,
+                *tuned,
+                interpreter=entrant.python,
+            )
         except subprocess.TimeoutExpired:
             return {"seconds": PATIENCE}
     [train] = folder.glob("train.*")
@@ -171,9 +177,15 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--tune", action="store_true")
     parser.add_argument("--data", type=Path, default=DATA)
+    parser.add_argument("--text-python", help="the interpreter that has the text peers")
     options = parser.parse_args()
     for name in options.names:
         race, folder = RACES[name], options.data / name
+        entrants = [
+            replace(own, python=options.text_python) if own.peer == "text_peers" else own
+            for own in race.entrants
+        ]
+        race = replace(race, entrants=entrants)
         if options.tune:
             with tempfile.TemporaryDirectory() as scratch:
                 carve(folder, Path(scratch))

@@ -1,6 +1,6 @@
 """Peers for text, on a folder's train.txt and test.txt in fastText's format.
 
-    pip install scikit-learn omikuji napkinxc fasttext-wheel
+    pip install 'numpy<2' scikit-learn anyascii omikuji napkinxc fasttext-wheel    # on Python 3.11
     python -m benchmarks.text_peers omikuji DIR --features char --trees 1     # places
     python -m benchmarks.text_peers napkinxc DIR                              # cooking
     python -m benchmarks.text_peers fasttext DIR --loss ova                   # cooking

@@ -2,32 +2,34 @@
 
 from contextlib import ExitStack
 from dataclasses import asdict, replace
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any, Literal, Self, cast
 
 import numpy as np
 from joblib import effective_n_jobs
 from scipy.sparse import csr_array, issparse
-from scipy.special import log_softmax, softmax
+from scipy.special import log_expit, log_softmax, logit
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.metrics import accuracy_score
-from sklearn.utils import assert_all_finite, check_random_state, column_or_1d
+from sklearn.utils import check_random_state
 from sklearn.utils.class_weight import compute_sample_weight
 from sklearn.utils.multiclass import check_classification_targets, unique_labels
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from manyclass.additions import Additions
-from manyclass_core.data.checks import located
+from manyclass.estimator_inputs import holds_cells, targets
+from manyclass.multilabel import Indicators
 from manyclass_core.data.labels import UNKNOWN, positions
-from manyclass_core.data.objects import as_labels, as_rows, as_sequence, is_table
+from manyclass_core.data.objects import as_labels, as_rows, as_sequence
 from manyclass_core.data.options import ReadOptions
+from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Rows
-from manyclass_core.data.tables.spelling import AmbiguousLabelsError
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
 from manyclass_core.limits import check_shards
 from manyclass_core.model.model import Model
+from manyclass_core.model.ranking import Ranking
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import threads_each
 from manyclass_core.settings import Settings
@@ -73,6 +75,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         For saving, exporting, rejection and adding classes.
     """
 
+    _indicators: Indicators | None  # the form of `y`, if it had several labels a row
+
     def __init__(
         self,
         *,
@@ -103,7 +107,13 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         init = self.model_ if self.warm_start and hasattr(self, "model_") else None
         additions = Additions.of(self.encoder, self.classes, init)
         options = additions.reading(init.read_options() if init else ReadOptions())
-        X, y = self._validated(X, options, reset=init is None), _targets(y)
+        X, matrix = self._validated(X, options, reset=init is None), Indicators.of(y)
+        if matrix and (self._indicators if init else (matrix[1].codes.lengths != 1).any()):
+            rows = self._rows(X, options, matrix[1], sample_weight, groups)
+            return self._fit_tags(additions.to(rows), matrix[0], init)
+        if init and self._indicators:
+            raise InputError("y: the model was fitted on a 0/1 matrix, and must be given another")
+        y, self._indicators = targets(y), None
         # Each label thrice, or scikit-learn would warn that there are many classes for the rows.
         known = np.unique(y)
         check_classification_targets(
@@ -134,33 +144,57 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self._places = places[places != UNKNOWN]
         return self
 
-    def predict(self, X: Any) -> Array:
-        return self.top_k(X, 1)[0][:, 0]
+    def _fit_tags(self, rows: Rows, form: Indicators, init: Model | None) -> Self:
+        if isinstance(self.class_weight, dict):
+            raise InputError('with several labels a row, class_weight is "balanced" or None')
+        if init and form.columns < len(self.classes_):
+            raise InputError(f"y: expected {len(self.classes_)} columns, not {form.columns}")
+        assert rows.labels is not None
+        if (positions(rows.labels.names, np.arange(form.columns)) == UNKNOWN).any():
+            raise InputError("classes: with a 0/1 matrix as y, a label is the number of a column")
+        self.model_ = self._train(rows, init)
+        self.classes_, self._indicators = np.arange(form.columns), form
+        return self
+
+    def predict(self, X: Any) -> Any:
+        """Each row's best label; or its tags as a 0/1 matrix, if it was fitted on several a row."""
+        ranking = self._ranking(X, 1)
+        if self._indicators is None:
+            return self._labels(ranking)[:, 0]
+        tags = ranking.tag_positions or Ragged.singles(ranking.positions[:, 0])
+        return self._indicators.matrix(self.model_, tags)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy, with labels taken as `fit` takes them."""
-        predicted, y = self.predict(X), _targets(y)
-        if y.dtype == object or predicted.dtype == object:
+        predicted = self.predict(X)
+        y = y if self._indicators else targets(y)
+        if not self._indicators and object in (y.dtype, predicted.dtype):
             predicted, y = predicted.astype(str), y.astype(str)
         return float(accuracy_score(y, predicted, sample_weight=sample_weight))
 
     def top_k(self, X: Any, k: int = 5, exact: bool = False) -> tuple[Array, Array]:
         """Each row's k likeliest labels and their probabilities, without rows × classes."""
-        features = self._features(X)
-        ranking = self.model_.rank(features, k, exact=exact)
-        return self.classes_[np.argsort(self._places)[ranking.positions]], ranking.probabilities
+        ranking = self._ranking(X, k, exact)
+        return self._labels(ranking), ranking.probabilities
 
     def predict_proba(self, X: Any) -> Array:
-        probabilities: Array = softmax(self._logits(X), axis=1)
+        """With several labels a row, the chance that each tag applies."""
+        probabilities: Array = np.exp(self.predict_log_proba(X))
         return probabilities
 
     def predict_log_proba(self, X: Any) -> Array:
-        logs: Array = log_softmax(self._logits(X), axis=1)
+        logits = self._logits(X)
+        logs: Array = log_expit(logits) if self._indicators else log_softmax(logits, axis=1)
         return logs
 
     def decision_function(self, X: Any) -> Array:
-        """The logits; with two classes, the log-odds of the second."""
+        """The logits; with two classes, the log-odds of the second.
+
+        With several labels a row, each tag's log-odds less those from which it is given.
+        """
         logits = self._logits(X)
+        if self._indicators:
+            return logits - float(logit(tagger.threshold) if (tagger := self.model_.tagger) else 0)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -168,7 +202,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
+        tags.input_tags.sparse = tags.classifier_tags.multi_label = True
         return tags
 
     def _rows(self, X: Any, options: ReadOptions, *others: Any) -> Rows:
@@ -180,7 +214,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def _validated(self, X: Any, options: ReadOptions, reset: bool) -> Any:
         # scikit-learn's checks would refuse text, and a column of vectors.
         X = as_sequence(X)
-        if options.kind in ("image", "mixed") or _holds_cells(X):
+        if options.kind in ("image", "mixed") or holds_cells(X):
             if reset and hasattr(self, "n_features_in_"):
                 del self.n_features_in_
             return validate_data(self, X, reset=reset, skip_check_array=True)
@@ -194,6 +228,16 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = self.model_.read_options()
         return self._rows(self._validated(X, options, reset=False), options).features
 
+    def _ranking(self, X: Any, k: int, exact: bool = False) -> Ranking:
+        features = self._features(X)
+        return self.model_.rank(features, k, exact=exact)
+
+    def _labels(self, ranking: Ranking) -> Array:
+        labels: Array = ranking.labels
+        if self._indicators is None:
+            labels = self.classes_[np.argsort(self._places)[ranking.positions]]
+        return labels
+
     def _logits(self, X: Any) -> Array:
         features = self._features(X)
         if len(features) * len(self.classes_) > MAX_SCORES:
@@ -201,8 +245,11 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f"{len(features):,} rows × {len(self.classes_):,} classes is too many scores to "
                 "hold: use top_k, or fewer rows at a time"
             )
-        logits: Array = self.model_.logits(features).take(self._places, axis=1)
-        return logits
+        logits = self.model_.logits(features)
+        if self._indicators:
+            return self._indicators.log_odds(self.model_, logits)
+        ordered: Array = logits.take(self._places, axis=1)
+        return ordered
 
     def _settings(self) -> Settings:
         seed = self.random_state
@@ -234,49 +281,6 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             except KeyboardInterrupt:
                 run.cancel()
                 raise
-
-
-def _holds_cells(X: Any) -> bool:
-    """Whether its first rows have text or whole vectors where a matrix has numbers."""
-    if issparse(X) or not (isinstance(X, list) or len(getattr(X, "shape", ()))):
-        return False
-    if isinstance(X, np.ndarray) and X.dtype != object:
-        return X.dtype.kind in "UT"
-    if hasattr(X, "column_names"):
-        return True
-    if hasattr(X, "dtypes") and all(getattr(type, "kind", "O") in "biuf" for type in X.dtypes):
-        return False
-    if isinstance(X, list) and X and isinstance(X[0], list | tuple | np.ndarray):
-        X = X[:1]
-    head = np.asarray(X.head(200) if hasattr(X, "head") else X[:200], object)
-    cells = (str, list, np.ndarray, dict) if head.ndim == 1 or is_table(X) else str
-    return any(isinstance(cell, cells) for cell in head.flat)
-
-
-def _targets(y: Any) -> Array:
-    """One label a row, in a type that holds each exactly."""
-    y = as_sequence(y)
-    if isinstance(y, np.ndarray) and y.dtype == object and y.ndim == 1:
-        y = y.tolist()
-    if isinstance(y, list) and all(isinstance(v, Real | np.bool_) and v == v for v in y):
-        if (exact := np.array(y)).tolist() != y:
-            exact = np.array(y, object)  # NumPy would round integers of mixed types.
-        y = exact
-    flat = isinstance(y, np.ndarray) and y.shape[1:] in ((), (1,))
-    if y is None or flat:
-        assert_all_finite(y := column_or_1d(y, warn=True), input_name="y")
-        if y.dtype.kind != "U":
-            return cast(Array, y)
-    with located("y"):
-        try:
-            labels = as_labels(y, ReadOptions())
-        except AmbiguousLabelsError:  # Of the two readings, only one label a row is possible here.
-            labels = as_labels(y)
-    for row in np.flatnonzero((counts := labels.codes.lengths) != 1)[:1]:
-        cause = "several labels, which only `Client.train` takes" if counts[row] else "no label"
-        raise InputError(f"y: row {row + 1} has {cause}")
-    names: Array = labels.names[labels.codes.values]
-    return y if flat and np.array_equal(y, names) else names
 
 
 def _is_small(rows: Rows) -> bool:

@@ -1,6 +1,7 @@
 import pickle
 from collections import deque
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -14,11 +15,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
+from sklearn.preprocessing import MultiLabelBinarizer, StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from manyclass import InputError, ManyClassClassifier, estimator
-from tests.core.fitting import blobs, streaks
+from tests.core.fitting import blobs, streaks, tagged
 
 TEXTS = ["ripe apple", "sweet pear", "apple and pear", "heavy hammer", "sharp saw", "a saw"]
 KINDS = ["fruit"] * 3 + ["tool"] * 3
@@ -206,6 +207,22 @@ def test_indicators_give_classes_by_position_and_several_labels_are_refused():
     assert (fitted.predict(X) == y).all() and fitted.score(X, np.eye(4)[y]) == 1
     with pytest.raises(InputError, match="row 1 has several labels"):
         fitted.fit(TEXTS[:2], ["['fruit', 'new']", "['tool']"])
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, sparse.csr_array, pd.DataFrame])
+def test_a_matrix_of_several_labels_a_row_is_predicted_as_one(wrap):
+    X, y = tagged(partial(blobs, width=16, noise=0.5), 400, 6)
+    Y = MultiLabelBinarizer(classes=range(7)).fit_transform(y)  # No row has the last.
+    fitted = ManyClassClassifier().fit(X, wrap(Y))
+    predicted, found = fitted.predict(X), fitted.model_.predict(X)
+    assert sparse.issparse(predicted) == sparse.issparse(wrap(Y)) and fitted.score(X, wrap(Y)) > 0.8
+    predicted = sparse.csr_array(predicted).toarray()
+    assert ((fitted.decision_function(X) > 0) == predicted).all()
+    for own, chances, tags, expected in zip(
+        predicted, fitted.predict_proba(X), found.tags, found.tag_probabilities, strict=True
+    ):
+        assert np.flatnonzero(own).tolist() == sorted(tags)
+        assert chances[tags] == pytest.approx(expected, abs=1e-5)
 
 
 def test_missing_text_is_empty_and_printed_vectors_are_vectors():

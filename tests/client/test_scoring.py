@@ -16,6 +16,7 @@ from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.errors import InputError
 from manyclass_core.model.encoders.dense import DenseEncoder
+from manyclass_core.model.tags import Tagger
 from manyclass_core.settings import Settings
 from tests.core.known_answers import model_of
 
@@ -222,3 +223,21 @@ def test_the_parquet_example_runs(tmp_path, pytestconfig):
     assert found["id"].to_pylist() == truth["photo"].to_pylist()
     pairs = zip(found["labels"].to_pylist(), truth["sku"].to_pylist(), strict=True)
     assert np.mean([labels[0] == sku for labels, sku in pairs]) > 0.95
+
+
+def test_every_format_gives_the_tags_that_python_does(tmp_path):
+    names, rows = ['say "hi"', "=1+1", "a,b"], [[3.0, 2.0, -9.0], [-9.0, -9.0, -9.0], [0.5, -9, 4]]
+    tagger = Tagger(np.empty((2, 0)), np.array([0, 0, 1]), 0.5, 3, 2)
+    (model := replace(model_of(names), tagger=tagger)).save("model")
+    expected, lines = model.predict(np.array(rows)), "\n".join(map(str, rows))
+    assert [own.tolist() for own in expected.tags] == [names[:2], [], names[::-2]]
+    run("predict", "model", "--out", "out.parquet", input=lines)
+    cells = csv.DictReader(io.StringIO(run("predict", "model", "--out-format", "csv", input=lines)))
+    for found in (
+        predictions("--top", "1", input=lines),
+        pq.read_table(tmp_path / "out.parquet").to_pylist(),
+        [{name: json.loads(row[name]) for name in ("tags", "tag_probabilities")} for row in cells],
+    ):
+        assert [row["tags"] for row in found] == [own.tolist() for own in expected.tags]
+        for row, chances in zip(found, expected.tag_probabilities, strict=True):
+            assert row["tag_probabilities"] == pytest.approx(chances)

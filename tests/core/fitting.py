@@ -5,6 +5,7 @@ import json
 from dataclasses import replace
 
 import numpy as np
+from scipy import sparse
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.engine.in_process import deal, run_in_process
@@ -52,3 +53,16 @@ def restored(run):
         kind = transitions[then.transition].state_type
         then = replace(then, state=rebuild(kind, json.loads(json.dumps(plain)), arrays))
     return replace(run, next=then, progress=copy.deepcopy(run.progress), store=ParameterStore())
+
+
+def tagged(make, rows, classes, seed=0):
+    """Each row is one, two or three of `make`'s put together, and has all their labels."""
+    X, y = make(3 * rows, classes, seed=seed)
+    used = np.random.default_rng(seed).random((rows, 3)) < [1, 0.6, 0.3]
+    labels = [
+        sorted(set(own[kept].tolist())) for own, kept in zip(y.reshape(-1, 3), used, strict=True)
+    ]
+    if X.dtype == object:
+        return np.where(used, X.reshape(-1, 3) + " ", "").sum(axis=1), labels
+    places = np.nonzero(used)[0], np.flatnonzero(used)
+    return sparse.csr_array((np.ones(used.sum()), places), (rows, 3 * rows)) @ X, labels

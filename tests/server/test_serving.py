@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from scipy import sparse
 
+from manyclass_core.model.tags import Tagger
 from manyclass_server.access import Access
 from manyclass_server.serving import app, batching, load, questions
 from manyclass_server.serving.live_model import LiveModel
@@ -64,6 +65,14 @@ def listening(tmp_path_factory):
 def service(listening):
     listening.switch(replace(model_of("ab"), columns=("p", "q")))
     return listening
+
+
+def test_a_model_of_tags_answers_with_them(service):
+    tagger = Tagger(np.empty((2, 0)), np.array([0, 0, 1]), 0.5, 3, 2)
+    service.switch(replace(model_of("abc"), tagger=tagger))
+    [answer] = service.post([[0.1, -1, np.log(9)]], k=1).json()["predictions"]
+    assert (answer["labels"], answer["tags"]) == (["c"], ["c", "a"])
+    assert answer["tag_probabilities"] == pytest.approx([0.9, 0.525], abs=1e-3)
 
 
 def test_an_answer_has_labels_probabilities_and_rejection(service):

@@ -45,7 +45,7 @@ def evaluate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     at: Annotated[
         list[int] | None,
-        typer.Option(metavar="K", min=1, help="Precision and recall at K. [default: 1, 3, 5]"),
+        typer.Option(metavar="K", min=1, help="The ranking's scores at K. [default: 1, 3, 5]"),
     ] = None,
     reject: RejectRate = None,
     exact: Exact = False,
@@ -141,8 +141,11 @@ def _in_words(scores: dict[str, Any]) -> Iterator[str]:
     yield line("log-loss", scores["log_loss"])
     yield line("macro accuracy", scores["macro_accuracy"])
     yield line("calibration error", scores["calibration_error"])
-    for name in ("precision", "recall"):
-        yield from (line(f"{name} at {k}", value) for k, value in scores[f"{name}_at"].items())
+    yield line("micro-F1", scores["micro_f1"])
+    yield line("macro-F1", scores["macro_f1"])
+    for name in ("precision", "recall", "nDCG", "PSP"):
+        at = scores[f"{name.lower()}_at"]
+        yield from (line(f"{name} at {k}", value) for k, value in at.items())
     if rejection := scores.get("rejection"):
         yield (
             "\nAt a reject rate of {rate}, {unseen_caught:,} of {unseen_rows:,} unseen rows are "

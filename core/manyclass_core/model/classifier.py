@@ -16,6 +16,7 @@ from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.searching import Searcher
+from manyclass_core.model.tags import Tagger
 from manyclass_core.numerics.arrays import Array, Arrays
 
 
@@ -37,6 +38,7 @@ class Classifier:
     learned: Array | None = None  # the keys of its training examples
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
     reading: Reading = field(default_factory=dict)  # its label column, and how rows were read
+    tagger: Tagger | None = None  # of a model that was trained on several labels a row
 
     @property
     def kind(self) -> Kind:

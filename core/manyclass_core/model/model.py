@@ -40,7 +40,10 @@ class Model(Classifier):
         return ranking.labels, ranking.probabilities
 
     def predict(self, X: Any, k: int = 5, exact: bool = False) -> Ranking:
-        """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`."""
+        """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`.
+
+        A model trained on several labels a row also gives `tags` and `tag_probabilities`.
+        """
         return self.rank(as_rows(X, options=self.read_options()).features, k, exact=exact)
 
     def rank(

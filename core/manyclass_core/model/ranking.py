@@ -34,6 +34,8 @@ class Ranking(Shortlist):
     lengths: Array  # of the encoded rows
     truth: Ragged  # each row's true class positions
     true_logits: Array  # one for each of `truth.values`; −inf for an UNKNOWN class
+    tag_positions: Ragged | None = None
+    tag_chances: Array | None = None  # one for each of those
 
     @cached_property
     def labels(self) -> Array:
@@ -49,6 +51,19 @@ class Ranking(Shortlist):
     def probabilities(self) -> Array:
         chances: Array = np.exp(np.minimum(self.logits - self.log_total[:, None], 0))
         return chances.astype(np.float32)
+
+    @cached_property
+    def tags(self) -> list[Array] | None:
+        """The labels that apply to each row, if the model was trained on several labels a row."""
+        tags = self.tag_positions
+        return None if tags is None else _by_row(self.model.classes[tags.values], tags)
+
+    @cached_property
+    def tag_probabilities(self) -> list[Array] | None:
+        """For each of the `tags`, the chance that it applies."""
+        if self.tag_positions is None or self.tag_chances is None:
+            return None
+        return _by_row(self.tag_chances, self.tag_positions)
 
     @cached_property
     def true_log_probabilities(self) -> Array:
@@ -79,7 +94,8 @@ def rank(
 ) -> Ranking:
     if k < 1:
         raise InputError(f"the number of classes to return must be at least 1, not {k}")
-    rows, k, encode = len(features), min(k, len(model.bias)), model.encoder.encode
+    asked, k = k, min(max(k, model.tagger.most if model.tagger else 0), len(model.bias))
+    rows, encode = len(features), model.encoder.encode
     few = rows * len(model.bias) <= FEW_LOGITS
     if rows and not exact and model.searcher and model.searcher.helps(k):
         find, size, few = partial(model.searcher.shortlist, k=k), SEARCHED_ROWS, False
@@ -110,7 +126,16 @@ def rank(
     positions, logits, rest, lengths, true_logits = columns
     if truth is None:
         truth = Ragged(np.empty(0, np.int32), np.zeros(rows + 1, np.int64))
-    return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
+    if model.tagger is None:
+        return Ranking(positions, logits, rest, model, lengths, truth, true_logits)
+    tags = model.tagger.tag(Shortlist(positions, logits, rest))
+    listed = positions[:, :asked], logits[:, :asked]
+    rest = np.logaddexp(rest, log_sum_exp(logits[:, asked:]))
+    return Ranking(*listed, rest, model, lengths, truth, true_logits, *tags)
+
+
+def _by_row(values: Array, lists: Ragged) -> list[Array]:
+    return np.split(values, lists.starts[1:])[:-1]
 
 
 def _logits_of(truth: Ragged, encoded: Encoded, model: Classifier) -> Array:

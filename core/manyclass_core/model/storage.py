@@ -19,6 +19,7 @@ from manyclass_core.model.enrolment import Scatter, enrolment_from_json, enrolme
 from manyclass_core.model.familiarity import Familiarity
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.model.quantised import QuantisedWeights
+from manyclass_core.model.tags import Tagger
 from manyclass_core.numerics.arrays import Array, Arrays, prefixed, under
 from manyclass_core.numerics.quantisation import dequantised, quantised
 
@@ -78,6 +79,7 @@ def to_arrays(model: Classifier) -> Arrays:
         **prefixed("encoder", model.encoder.to_arrays()),
         **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
         **prefixed("network", model.network),
+        **prefixed("tagger", model.tagger.to_arrays() if model.tagger else {}),
         **prefixed("scatter", model.scatter.to_arrays() if model.scatter else {}),
         **({} if model.learned is None else {"learned": model.learned}),
         **prefixed("landmarks", model.prototypes.to_arrays() if model.prototypes else {}),
@@ -108,6 +110,7 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "reading": dict(about.get("reading", {})),
         "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,
         "scatter": Scatter.from_arrays(own) if (own := under("scatter", arrays)) else None,
+        "tagger": Tagger.from_arrays(own) if (own := under("tagger", arrays)) else None,
         "learned": arrays.get("learned"),
         "network": under("network", arrays),
     }

@@ -18,6 +18,7 @@ from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.model.ranking import Ranking
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.scoring.tag_scores import TagScores, mean
 
 CALIBRATION_BINS = 15
 CONFUSED_PAIRS = 10
@@ -28,7 +29,8 @@ _FREQUENCY_EDGES = (0, 2, 10, 100, 1000, None)
 class Evaluation:
     def __init__(self, model: Model, at: Sequence[int] = (1, 3, 5)) -> None:
         self._model, self._at = model, sorted(set(at))
-        self.depth = max(5, *at)
+        self.depth = max(5, *at, model.tagger.most if model.tagger else 0)
+        self._tags = TagScores(model, self._at)
         self._counts: Counter[str] = Counter()
         self._sums: defaultdict[Any, Any] = defaultdict(float)  # weighted
         self._class_rows, self._class_weight, self._class_right = np.zeros((3, len(model.classes)))
@@ -67,8 +69,10 @@ class Evaluation:
         # A softmax shares its probability out among a row's labels.
         deserved = right / np.maximum(known_labels, 1)
         self._add_calibration(ranking.probabilities[:, 0], deserved, weights)
-        recalled = np.zeros(len(owners), np.bool_)
-        recalled[entries] = places < np.minimum(truth.lengths, MOST_LABELS)[owners[entries]]
+        ranks = np.full(len(owners), np.inf)
+        ranks[entries] = places
+        self._tags.add(ranking, rows.labels, ranks, weights)
+        recalled = ranks < np.minimum(truth.lengths, MOST_LABELS)[owners]
         self._add_classes(ranking, right, recalled, weights)
 
     def scores(self) -> dict[str, Any]:
@@ -80,17 +84,18 @@ class Evaluation:
         accuracies = self._class_right[met] / self._class_weight[met]
         scores = {
             "rows": counts["rows"],
-            "top1": _mean(sums["top", 1], sums["rows"]),
-            "top5": _mean(sums["top", 5], sums["rows"]),
-            "log_loss": _mean(sums["loss"], self._class_weight.sum()),
+            "top1": mean(sums["top", 1], sums["rows"]),
+            "top5": mean(sums["top", 5], sums["rows"]),
+            "log_loss": mean(sums["loss"], self._class_weight.sum()),
             "unseen_labels": counts["unseen"],
             "unlabelled_rows": counts["unlabelled"],
             **{
-                f"{name}_at": {str(k): _mean(sums[name, k], sums["rows"]) for k in self._at}
+                f"{name}_at": {str(k): mean(sums[name, k], sums["rows"]) for k in self._at}
                 for name in ("precision", "recall")
             },
-            "macro_accuracy": _mean(accuracies.sum(), len(accuracies)),
-            "calibration_error": _mean(np.abs(self._overconfidence).sum(), sums["rows"]),
+            **self._tags.scores(),
+            "macro_accuracy": mean(accuracies.sum(), len(accuracies)),
+            "calibration_error": mean(np.abs(self._overconfidence).sum(), sums["rows"]),
             "by_frequency": self._by_frequency(),
             "most_confused": self._most_confused(),
         }
@@ -134,9 +139,7 @@ class Evaluation:
                         "max_training_rows": beyond and beyond - 1,
                         "classes": int(band.sum()),
                         "rows": int(self._class_rows[band].sum()),
-                        "top1": _mean(
-                            self._class_right[band].sum(), self._class_weight[band].sum()
-                        ),
+                        "top1": mean(self._class_right[band].sum(), self._class_weight[band].sum()),
                     }
                 )
         return bands
@@ -151,7 +154,3 @@ class Evaluation:
             {"label": label, "predicted": other, "rows": int(count)}
             for label, other, count in zip(true, predicted, rows[worst], strict=True)
         ]
-
-
-def _mean(total: float, weight: float) -> float | None:
-    return float(total / weight) if weight else None

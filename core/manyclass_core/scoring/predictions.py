@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from manyclass_core.data import arrow
 from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.labels import Labels
-from manyclass_core.data.ragged import Strings
+from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Rows
 from manyclass_core.errors import InputError, printable
 from manyclass_core.model.model import Model
@@ -27,27 +27,22 @@ _FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
 _NUMBER = re.compile(r"-?\d+(\.\d+)?")
 _UNSHOWN = r"[\pC\p{Zl}\p{Zp}]"
 _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_TAG_FIELDS = "tags", "tag_probabilities"
+
+type Spelling = Callable[[ArrowArray], ArrowArray]
 
 
 @dataclass(frozen=True, eq=False)
-class Predictions:
+class Listed:
+    """Some classes for each row, and a probability for each."""
+
     classes: Array
-    positions: Array  # rows × k
+    positions: Ragged
     probabilities: Array
-    ids: Strings | None
-    extras: dict[str, Array]  # one value a row
 
-    @classmethod
-    def of(cls, model: Model, rows: Rows, k: int) -> Self:
-        ranking = model.rank(rows.features, k)
-        extras = {"familiarity": ranking.familiarity.astype(np.float32)}
-        if model.reject is not None:
-            extras["rejected"] = ranking.rejected
-        return cls(model.classes, ranking.positions, ranking.probabilities, rows.ids, extras)
-
-    def labels(self, spell: Callable[[ArrowArray], ArrowArray] = lambda names: names) -> ArrowArray:
+    def labels(self, spell: Spelling = lambda names: names) -> ArrowArray:
         """All rows' labels, one after another."""
-        used = Labels.one_each(self.positions.ravel())
+        used = Labels.one_each(self.positions.values)
         names = self.classes[used.names]
         if names.dtype == object:
             written = arrow.from_strings(Strings.of(names))
@@ -55,39 +50,73 @@ class Predictions:
             written = _written(names)
         return spell(written).take(arrow.from_numbers(used.codes.values))
 
+    def by_row(self, flat: ArrowArray) -> ArrowArray:
+        return pa.LargeListArray.from_arrays(arrow.from_numbers(self.positions.starts), flat)
+
+    def as_json(self) -> Iterator[ArrowArray]:
+        """What stands within the brackets of each row's two lists."""
+        for flat in (self.labels(_json_strings), _written(self.probabilities)):
+            yield pc.binary_join(self.by_row(flat), arrow.scalar(", "))
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    k: int
+    ranked: Listed
+    tags: Listed | None
+    ids: Strings | None
+    extras: dict[str, Array]  # one value a row
+
+    @classmethod
+    def of(cls, model: Model, rows: Rows, k: int) -> Self:
+        ranking, tags = model.rank(rows.features, k), None
+        extras = {"familiarity": ranking.familiarity.astype(np.float32)}
+        if model.reject is not None:
+            extras["rejected"] = ranking.rejected
+        if ranking.tag_positions is not None and ranking.tag_chances is not None:
+            tags = Listed(model.classes, ranking.tag_positions, ranking.tag_chances)
+        k = ranking.positions.shape[1]
+        positions = Ragged(ranking.positions.ravel(), k * np.arange(len(rows) + 1))
+        ranked = Listed(model.classes, positions, ranking.probabilities.ravel())
+        return cls(k, ranked, tags, rows.ids, extras)
+
+    @property
+    def lists(self) -> dict[tuple[str, str], Listed]:
+        """By the names of their two fields."""
+        tags = {_TAG_FIELDS: self.tags} if self.tags else {}
+        return {("labels", "probabilities"): self.ranked, **tags}
+
     @property
     def written_ids(self) -> ArrowArray:
-        return arrow.from_strings(self.ids or Strings.of([""] * len(self.positions)))
-
-    def by_row(self, flat: ArrowArray) -> ArrowArray:
-        starts = np.arange(len(self.positions) + 1) * self.positions.shape[1]
-        return pa.LargeListArray.from_arrays(arrow.from_numbers(starts), flat)
+        return arrow.from_strings(self.ids or Strings.of([""] * len(self.ranked.positions)))
 
 
 def write_jsonl(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     for block in blocks:
-        id = ['"id": ', _json_strings(block.written_ids), ", "] if block.ids else []
-        labels, probabilities = (
-            pc.binary_join(block.by_row(flat), arrow.scalar(", "))
-            for flat in (block.labels(_json_strings), _written(block.probabilities))
-        )
-        extras = ([f', "{name}": ', _written(values)] for name, values in block.extras.items())
-        lists = ['"labels": [', labels, '], "probabilities": [', probabilities, "]"]
-        _write(_joined("{", *id, *lists, *chain(*extras), "}\n"), file)
+        fields = [['"id": ', _json_strings(block.written_ids)]] if block.ids else []
+        for names, listed in block.lists.items():
+            pairs = zip(names, listed.as_json(), strict=True)
+            fields += [[f'"{name}": [', items, "]"] for name, items in pairs]
+        fields += [[f'"{name}": ', _written(values)] for name, values in block.extras.items()]
+        _write(_joined("{", *fields[0], *chain(*([", ", *own] for own in fields[1:])), "}\n"), file)
 
 
 def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
+    """A row's tags are one cell, as a JSON list, and so are their probabilities."""
     first, blocks = _peek(blocks)
     cells = _shown_csv_cells if file.isatty() else _csv_cells
-    ranks = range(1, first.positions.shape[1] + 1)
-    names = ["id"] * bool(first.ids) + [f"label_{rank},probability_{rank}" for rank in ranks]
-    file.write(",".join([*names, *first.extras]).encode() + b"\n")
+    names = ["id"] * bool(first.ids)
+    names += [f"label_{rank},probability_{rank}" for rank in range(1, first.k + 1)]
+    names += [*(_TAG_FIELDS if first.tags else ()), *first.extras]
+    file.write(",".join(names).encode() + b"\n")
     for block in blocks:
         id = [cells(block.written_ids), ","] if first.ids else []
-        pairs = _joined(block.labels(cells), ",", _written(block.probabilities))
-        ranked = pc.binary_join(block.by_row(pairs), arrow.scalar(","))
+        pairs = _joined(block.ranked.labels(cells), ",", _written(block.ranked.probabilities))
+        ranked = pc.binary_join(block.ranked.by_row(pairs), arrow.scalar(","))
+        lists = block.tags.as_json() if block.tags else ()
+        tags = ([',"[', pc.replace_substring(items, '"', '""'), ']"'] for items in lists)
         extras = ([",", _written(values)] for values in block.extras.values())
-        _write(_joined(*id, ranked, *chain(*extras), "\n"), file)
+        _write(_joined(*id, ranked, *chain(*tags, *extras), "\n"), file)
 
 
 def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
@@ -95,15 +124,17 @@ def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
 
     def table(block: Predictions) -> pa.Table:
         columns = {"id": block.written_ids} if first.ids else {}
-        columns["labels"] = block.by_row(block.labels())
-        columns["probabilities"] = block.by_row(arrow.from_numbers(block.probabilities))
+        for (labels, probabilities), listed in block.lists.items():
+            columns[labels] = listed.by_row(listed.labels())
+            columns[probabilities] = listed.by_row(arrow.from_numbers(listed.probabilities))
         columns |= {name: arrow.from_numbers(values) for name, values in block.extras.items()}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     if file.isatty():
         raise InputError("Parquet is not for a terminal: give --out FILE")
     first, blocks = _peek(blocks)
-    with ParquetWriter(file, table(first).schema, use_dictionary=["labels.list.element"]) as writer:
+    repetitive = [f"{labels}.list.element" for labels, _ in first.lists]
+    with ParquetWriter(file, table(first).schema, use_dictionary=repetitive) as writer:
         for block in blocks:
             writer.write_table(table(block))
 

@@ -49,6 +49,7 @@ class Dataset:
     alike: bool  # whether the shards hold the same mix of classes
     machines: list[Machine]
     learned: Array | None  # the keys of all examples, old and new
+    labels_a_row: float
     reject: float | None = None
     representative: bool = True  # whether the rows stand for all the continued model's classes too
 
@@ -118,6 +119,7 @@ def count_labels(run: Run) -> Rounds[Dataset]:
         _alike(counts, squares, int(np.count_nonzero(rows))),
         machines_of([shard["whereabouts"] for shard in shards]),
         np.sort(np.concatenate(keys)) if len(keys) == len(shards) else None,
+        float(counts.sum() / rows.sum()),
     )
 
 

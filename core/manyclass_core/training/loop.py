@@ -33,6 +33,7 @@ from manyclass_core.training.learner import (
 from manyclass_core.training.milestones import Run, record
 from manyclass_core.training.remarks import remarks
 from manyclass_core.training.sampled_logits import NEGATIVES
+from manyclass_core.training.tagging import tagger_for
 from manyclass_core.training.validation import Validation, scores_of
 
 # With this many weights, a first calibration takes only a few of the validation rows.
@@ -250,7 +251,8 @@ def _finish(run: Run, state: Learner) -> Then:
             state.heat(factor := modest_temperature(probed))
             if factor > 1 / _MOST_GAIN:
                 break
-    model = replace(_inheriting(run, state, None), familiarity=familiarity)
+    tagger = tagger_for(run, state.data, found)
+    model = replace(_inheriting(run, state, None), familiarity=familiarity, tagger=tagger)
     model = compacted(run, model, course.compaction)
     run.best = replace(
         model, reject=state.data.reject if familiarity else None, learned=state.data.learned
@@ -265,6 +267,5 @@ def _inheriting(run: Run, state: Learner, found: Validation | None) -> Model:
     model, familiarity = state.model(), run.init.familiarity if run.init else None
     if found and state.data.representative:
         familiarity = found.familiarity(state.norms()) or familiarity
-    return replace(
-        model, familiarity=familiarity, reject=state.data.reject if familiarity else None
-    )
+    reject, tagger = state.data.reject if familiarity else None, tagger_for(run, state.data, None)
+    return replace(model, familiarity=familiarity, reject=reject, tagger=tagger)

@@ -18,7 +18,7 @@ def typicality(texts: Strings, models: Array) -> Array:
 
     def scored(block: slice) -> Array:
         runs, owners = _runs(some := texts[block])
-        means = np.bincount(owners, logs[runs], len(some)) / np.maximum(some.lengths - 2, 1)
+        means: Array = np.bincount(owners, logs[runs], len(some)) / np.maximum(some.lengths - 2, 1)
         return (1000 * means).astype(np.int64)
 
     return by_blocks(len(texts), scored, _BLOCK)

@@ -15,6 +15,7 @@ from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.indexing import compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run
+from manyclass_core.training.tagging import tagger_for
 from manyclass_core.updating.dense import continue_dense, enrol_dense
 from manyclass_core.updating.names import check_spelling
 from manyclass_core.updating.sparse import continue_sparse, enrol_sparse
@@ -57,7 +58,13 @@ def add_classes(run: Run, state: None) -> Then:
     data = replace(data, mass=mass, representative=False)
     model = yield from (enrol_dense if old.kind == "dense" else enrol_sparse)(run, data, old)
     model = compacted(run, model, None)
-    run.best = replace(model, familiarity=old.familiarity, reject=old.reject, learned=data.learned)
+    run.best = replace(
+        model,
+        familiarity=old.familiarity,
+        tagger=tagger_for(run, data, None),
+        reject=old.reject,
+        learned=data.learned,
+    )
     return None
 
 

@@ -46,6 +46,8 @@ _REFUSALS: dict[int | str, dict[str, Any]] = {
 class Prediction(BaseModel):
     labels: list[str]
     probabilities: list[float]
+    tags: list[str] | None = Field(None, description="Present if rows had several labels.")
+    tag_probabilities: list[float] | None = Field(None, description="The chance of each tag.")
     familiarity: float
     rejected: bool | None = Field(None, description="Present if a reject rate is set.")
 

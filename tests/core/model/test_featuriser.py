@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from manyclass_core.data.ragged import Strings
 from manyclass_core.model.encoders.featuriser import Featuriser
-from manyclass_core.model.encoders.vocabulary import CONSTANT, tallies
+from manyclass_core.model.encoders.tally import CONSTANT, tallies
 
 WORDS, PAIRS, GRAMS = {0}, {1}, {2, 3}
 
@@ -15,7 +15,7 @@ WORDS, PAIRS, GRAMS = {0}, {1}, {2, 3}
 def counts(texts, featuriser=None):
     """Each text's keys and how often they occur."""
     found = []
-    for tally in tallies(Strings.of(texts), featuriser or Featuriser()):
+    for tally in tallies(Strings.of(texts), featuriser or Featuriser(), False):
         matrix = tally.values.tocsr().astype(int)
         for start, stop in zip(matrix.indptr[:-1], matrix.indptr[1:], strict=True):
             keys = tally.keys[matrix.indices[start:stop]].tolist()

@@ -13,8 +13,9 @@ from manyclass_core.data.rows import Features, Kind
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.featuriser import Featuriser
 from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.encoders.tally import tallies
 from manyclass_core.model.encoders.term_logits import TermLogits
-from manyclass_core.model.encoders.vocabulary import Usage, Vocabulary, tallies
+from manyclass_core.model.encoders.vocabulary import Usage, Vocabulary
 from manyclass_core.model.learned import classes_in, hashes_of, recalled, renumbered
 from manyclass_core.numerics.arrays import Array, Arrays, Matrix, normalised, prefixed, under
 
@@ -33,7 +34,7 @@ class SparseEncoder:
     table: Array  # E: embedded features × width, bfloat16 or float32
     scale: float
     term: SparseTerm | None = None
-    memory: Array | None = None  # keys of the examples that the term knows by heart
+    memory: Array | None = None  # keys of the texts that the term knows by heart
 
     @property
     def kind(self) -> Kind:
@@ -41,7 +42,7 @@ class SparseEncoder:
 
     def encode(self, features: Features) -> Encoded:
         blocks, sizes, sums = [], [], []
-        for tally in tallies(features, self.featuriser):
+        for tally in tallies(features, self.featuriser, self.vocabulary.paired):
             matrix, columns = self.vocabulary.weigh(tally)
             blocks.append((matrix, columns))
             sizes.append(tally.sizes)
@@ -57,6 +58,8 @@ class SparseEncoder:
         self, matrix: Matrix, sums: Array, sizes: Array, seen: Ragged | None = None
     ) -> Encoded:
         """From X, XE and each row's number of features."""
+        # A text's unknown words cast doubt on it; a sparse row may merely be wider.
+        sizes = sizes if self.featuriser else np.diff(matrix.indptr)
         extra = None if self.term is None else TermLogits(self.term, matrix, sizes, seen)
         return Encoded(normalised(sums) * self.scale, extra)
 

@@ -1,91 +1,18 @@
-"""The features that a model knows, and rows as unit vectors over them.
+"""The features that a model knows, and rows as unit vectors over them."""
 
-A feature's key is its index in a sparse row, or what the featuriser makes of a piece of text.
-"""
-
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields, replace
-from itertools import pairwise
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from manyclass_core.data.ragged import Strings
-from manyclass_core.data.rows import Features, Sparse, kind_of
-from manyclass_core.errors import InputError
-from manyclass_core.model.encoders.featuriser import KEY_BITS, Featuriser, emphasis
+from manyclass_core.model.encoders.featuriser import emphasis
+from manyclass_core.model.encoders.tally import CONSTANT, Tally, runs_of
 from manyclass_core.numerics.arrays import Array, Arrays, Matrix
 
-# Every row has this feature. It keeps a row's length from being lost, and an empty row from zero.
-CONSTANT = -1
-
-_ROW_BITS = 63 - KEY_BITS
-_BLOCK_VALUES = 1 << 18
-
-
-@dataclass(frozen=True, eq=False)
-class Tally:
-    """A block of rows over just the features that occur in it."""
-
-    keys: Array  # increasing
-    values: Matrix  # rows × keys, CSC
-    characters: Array
-
-    @property
-    def sizes(self) -> Array:
-        """How many features each row has."""
-        return np.bincount(self.values.indices)
-
-
-def tallies(features: Features, featuriser: Featuriser | None) -> Iterator[Tally]:
-    """Blocks that fit in a processor's cache. Without a featuriser, rows must be sparse."""
-    if isinstance(features, Strings) and featuriser is not None:
-        return (_tally_texts(block, featuriser) for block in _cut(features, features.starts))
-    if isinstance(features, Sparse) and featuriser is None:
-        return map(_tally_sparse, _cut(features, features.indices.starts))
-    wanted = "sparse" if featuriser is None else "text"
-    raise InputError(f"the model takes {wanted} rows, but these are {kind_of(features)}")
-
-
-def _cut[Block: (Strings, Sparse)](rows: Block, starts: Array) -> Iterable[Block]:
-    """At least one block; counting each row as some values bounds the rows of a block too."""
-    if len(rows) == 1:
-        return [rows]
-    sizes = starts[:-1] + np.arange(len(starts) - 1) * (_BLOCK_VALUES >> _ROW_BITS)
-    edges: Array = np.flatnonzero(np.diff(sizes // _BLOCK_VALUES)) + 1
-    return (rows[start:stop] for start, stop in pairwise([0, *edges.tolist(), len(sizes)]))
-
-
-def _tally_texts(texts: Strings, featuriser: Featuriser) -> Tally:
-    keys, rows, characters = featuriser.occurrences(texts)
-    # One sort brings together both a feature's rows and its repeats within a row.
-    pairs = np.concatenate(
-        [CONSTANT << _ROW_BITS | np.arange(len(texts)), keys << _ROW_BITS | rows]
-    )
-    pairs, bounds = _runs(np.sort(pairs))
-    keys, starts = _runs(pairs >> _ROW_BITS)
-    entries = np.diff(bounds).astype(np.float32), (pairs & (1 << _ROW_BITS) - 1).astype(np.int32)
-    values = sparse.csc_array((*entries, starts.astype(np.int32)), (len(texts), len(keys)))
-    return Tally(keys, values, characters)
-
-
-def _tally_sparse(rows: Sparse) -> Tally:
-    given, count = rows.values != 0, len(rows)
-    keys = np.concatenate([np.full(count, CONSTANT), rows.indices.values[given]])
-    keys, columns = np.unique(keys, return_inverse=True)
-    owners = np.concatenate([np.arange(count), rows.indices.owners[given]])
-    entries = np.concatenate([np.ones(count, np.float32), rows.values[given]])
-    places = owners.astype(np.int32), columns.astype(np.int32)
-    return Tally(keys, sparse.csc_array((entries, places), (count, len(keys))), np.empty(0, int))
-
-
-def _runs(ordered: Array) -> tuple[Array, Array]:
-    """The distinct values, and the bounds of their runs."""
-    opens = np.ones(len(ordered) + 1, bool)
-    opens[1:-1] = ordered[1:] != ordered[:-1]
-    bounds = np.flatnonzero(opens)
-    return ordered[bounds[:-1]], bounds
+# How much a pair of sparse features counts, beside a single one that is as rare.
+_PAIR_EMPHASIS = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +33,7 @@ class Usage:
     def total(cls, parts: list[Self]) -> Self:
         keys = np.concatenate([part.keys for part in parts])
         order = np.argsort(keys, kind="stable")
-        keys, bounds = _runs(keys[order])
+        keys, bounds = runs_of(keys[order])
         rows = np.concatenate([part.rows for part in parts])[order]
         moments = np.concatenate([part.moments for part in parts])[order]
         return cls(keys, np.add.reduceat(rows, bounds[:-1]), np.add.reduceat(moments, bounds[:-1]))
@@ -148,6 +75,7 @@ class Vocabulary:
             # Boilerplate has so many features that even the least IDF would drown the rest.
             weights *= emphasis(usage.keys) * np.maximum(1 - usage.rows / rows, 0.02)
             return cls(*known, weights, usage.moments)
+        weights[usage.keys < CONSTANT] *= _PAIR_EMPHASIS
         means, squares = usage.moments.T / usage.rows
         # Centring would fill the zeros of any feature that has some.
         centres = np.where((usage.rows >= rows) & (squares - means**2 > 1e-13 * squares), means, 0)
@@ -188,6 +116,11 @@ class Vocabulary:
     def all_rows(self) -> float:
         """How many it has met, since each had the constant feature."""
         return float(self.rows.max(initial=0))
+
+    @property
+    def paired(self) -> bool:
+        """Whether it has pairs of sparse features."""
+        return bool((self.keys[:1] < CONSTANT).any())
 
     @property
     def rows_by_column(self) -> Array:

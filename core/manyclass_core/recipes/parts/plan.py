@@ -13,6 +13,7 @@ from manyclass_core.model.encoders.inputs import Inputs
 from manyclass_core.model.encoders.nearest import Nearest
 from manyclass_core.model.encoders.parts import PartsEncoder
 from manyclass_core.model.model import Model
+from manyclass_core.model.tags import Tagger
 from manyclass_core.recipes.parts.nearest import MOST_CLASSES, find_nearest
 from manyclass_core.recipes.parts.sums import Terms, Weights, part_of, weights_of
 from manyclass_core.recipes.parts.survey import find_inputs
@@ -24,6 +25,7 @@ from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run, record
 from manyclass_core.training.remarks import remarks
 from manyclass_core.training.split import SplitRule
+from manyclass_core.training.tagging import tagger_for
 from manyclass_core.training.validation import scores_of
 
 SUM = "sum of parts"
@@ -51,8 +53,8 @@ class Parts:
             self.inputs, {own.part: own.best for own in self.runs if own.best}, self.nearest
         )
 
-    def model(self, weights: Weights) -> Model:
-        return replace(self.terms().summed(weights), reading=self.data.reading)
+    def model(self, weights: Weights, tagger: Tagger | None) -> Model:
+        return replace(self.terms().summed(weights), reading=self.data.reading, tagger=tagger)
 
 
 @transition("parts.begin")
@@ -147,7 +149,8 @@ def weigh(run: Run, state: Parts) -> Then:
     found, norms = yield from validate(trials, weights, folds)
     familiarity = found.familiarity(norms)
     reject = run.init.reject if run.init and familiarity else None
-    model = replace(state.model(weights), familiarity=familiarity, reject=reject)
+    model = state.model(weights, tagger_for(run, state.data, found))
+    model = replace(model, familiarity=familiarity, reject=reject)
     chosen = None
     if progress.classes >= LEAST_CLASSES:
         chosen = yield from choose_compaction(
@@ -162,7 +165,9 @@ def weigh(run: Run, state: Parts) -> Then:
 def _keep_unfitted(run: Run, state: Parts) -> None:
     """The sum as it stands, by the weights and the familiarity of any model that is continued."""
     progress, last, old = run.progress, state.runs[-1].progress, _old(run)
-    model = state.model(weights_of(old) if old and state.is_sum else first_guess(state.terms()))
+    weights = weights_of(old) if old and state.is_sum else first_guess(state.terms())
+    only = None if state.is_sum else state.runs[-1].best
+    model = state.model(weights, only.tagger if only else tagger_for(run, state.data, None))
     if not state.is_sum:
         progress.milestones, progress.kept = last.milestones, last.kept
         progress.shard_scores, run.best = last.shard_scores, model

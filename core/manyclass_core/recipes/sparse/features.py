@@ -10,6 +10,7 @@ from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.sparse import SparseEncoder
+from manyclass_core.model.encoders.tally import CONSTANT
 from manyclass_core.model.encoders.vocabulary import Usage
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.sparse.closed_form import class_codes, code_sums, starting_rows
@@ -22,20 +23,23 @@ MOST_FEATURES = 1 << 22
 _CHARACTERS = 0x110000
 # A feature is embedded if one row in this many has it, and two at least.
 _RAREST = 250_000
+# A pair of sparse features is kept if this many rows have it.
+_LEAST_PAIRS = 5
 
 
 def find_features(
-    encoder: SparseEncoder, rule: SplitRule, side: Side
+    encoder: SparseEncoder, rule: SplitRule, side: Side, paired: bool
 ) -> Rounds[tuple[SparseEncoder, SparseRows]]:
     """The encoder with the features of one side's rows added, and those rows.
 
     A model that knew the features of its validation rows would score them unlike new ones. So
     the held-out rows' come last, and serve the sparse term alone.
     """
-    rows = SparseRows(rule, side, encoder.featuriser, encoder.vocabulary[:0])
+    rows = SparseRows(rule, side, encoder.featuriser, encoder.vocabulary[:0], paired)
     if shards := [values_of(update) for update in (yield CountFeatures(rows)) if update]:
         usage = Usage.total([Usage(own["keys"], own["rows"], own["moments"]) for own in shards])
         usage = usage[usage.commonest(MOST_FEATURES)]
+        usage = usage[(usage.keys >= CONSTANT) | (usage.rows >= _LEAST_PAIRS)]
         count = encoder.vocabulary.all_rows + int(usage.rows.max())
         characters = np.concatenate([own["characters"] for own in shards])
         least = max(2, count / _RAREST) if side == "train" else None

@@ -41,7 +41,7 @@ from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import SampledLogits, Validation
 
 # A pass is worth another if it cuts the validation loss by this share.
-_WORTHWHILE = 0.005
+_WORTHWHILE = 0.015
 # Large enough that a rare feature moves by its gradient, and not by a whole step at first sight.
 _FIRST_ACCUMULATOR = 0.3
 # The encoder's scale usually falls to about this share once the sparse term speaks too.
@@ -50,7 +50,7 @@ _BESIDE_TERM = 0.6
 _UNTRAINED = 2.0
 # How far the weights of the term's readings usually lie from their first guesses.
 _READING_SPREAD = 7.0
-# A row that was seen gets the label it had, unless this share of the labels contradict another.
+# A text that was seen gets the label it had, unless this share of the labels contradict another.
 _DISPUTED = 0.02
 
 
@@ -64,6 +64,7 @@ class SparseLearner(Learner):
     inherited: Inherited
     old_term: SparseTerm | None  # its term, over this run's features
     round_seconds: float  # about what a short stage takes, and so does ending the run
+    unexplained: float = 0.5  # the stages' validation loss, as a share of that of an even guess
 
     @classmethod
     def fitted(
@@ -76,9 +77,11 @@ class SparseLearner(Learner):
         old: Inherited,
     ) -> Rounds[Self]:
         progress = run.progress
-        encoder, rows = yield from find_features(known, rule, "train")
+        schedule = schedule_of(run, data)
+        paired = known.vocabulary.paired if len(known.table) else schedule.affords_pairs
+        encoder, rows = yield from find_features(known, rule, "train", paired)
         table = encoder.table
-        if (wider := schedule_of(run, data).width - table.shape[1]) > 0:
+        if (wider := schedule.width - table.shape[1]) > 0:
             table = np.pad(table, ((0, 0), (0, wider)))
         progress.width, progress.fraction = len(rows.vocabulary), max(progress.fraction, 0.15)
         progress.model_bytes = 4 * table.shape[1] * (len(table) + progress.classes)
@@ -101,7 +104,8 @@ class SparseLearner(Learner):
         )
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
-        return self.fitted(run, self.data, self.folds, rule, self.known, self.inherited)
+        fresh = yield from self.fitted(run, self.data, self.folds, rule, self.known, self.inherited)
+        return replace(fresh, unexplained=self.unexplained)
 
     def warm_start(self, run: Run, found: Validation | None) -> float | None:
         """The closed form's calibration says nothing about a trained encoder's."""
@@ -147,6 +151,8 @@ class SparseLearner(Learner):
     def recover(self, run: Run) -> Rounds[bool]:
         # A continued model has a term if it had one: new rows cannot speak for the old classes.
         own, term, schedule = self.iterate, self.old_term, schedule_of(run, self.data)
+        if self.course.validation and not self.course.fold:
+            self.unexplained = self.course.validation.loss / math.log(self.rows.classes)
         if not len(self.known.table):
             term = new_term(schedule, self.rows.vocabulary, self.data.counts, own.table)
             self.iterate = replace(own, scale=own.scale * _BESIDE_TERM)
@@ -159,7 +165,7 @@ class SparseLearner(Learner):
         """Let the term learn the rows, and make it the iterate's."""
         own, ascent = (
             self.iterate,
-            schedule_of(run, self.data).ascent(run.shards, self.folds.copies),
+            schedule_of(run, self.data).ascent(run.shards, self.folds.copies, self.unexplained),
         )
         had, term = len(term.trained), (yield from fill_term(self.rows, term))
         if trains and ascent and (had or self.has_time_for_stage(run)):
@@ -225,7 +231,9 @@ class SparseLearner(Learner):
     def absorb(self, run: Run) -> Rounds[None]:
         own, rule = self.iterate, self.rows.split
         if rule.high:
-            encoder, self.rows = yield from find_features(self._encoder(), rule, "held_out")
+            encoder, self.rows = yield from find_features(
+                self._encoder(), rule, "held_out", self.rows.paired
+            )
             means = yield from find_means(self.rows, own.table, own.means)
             self.iterate = replace(own, means=means)
             if term := encoder.term:
@@ -234,7 +242,7 @@ class SparseLearner(Learner):
     def model(self) -> Model:
         own, data, memory = self.iterate, self.data, self.known.memory
         complete = self.rows.side == "held_out" or not self.rows.split.high
-        if own.term and complete and data.learned is not None:
+        if own.term and complete and data.kind == "text" and data.learned is not None:
             memory = np.unique(data.learned) if disputed(data.learned) < _DISPUTED else None
         return Model(
             data.classes,
@@ -257,5 +265,4 @@ class SparseLearner(Learner):
 
 
 def schedule_of(run: Run, data: Dataset) -> Schedule:
-    rows = run.progress.rows
-    return Schedule(rows, float(data.counts.sum()) / rows, run.progress.classes)
+    return Schedule(run.progress.rows, data.labels_a_row, run.progress.classes)

@@ -26,7 +26,8 @@ def new_term(schedule: Schedule, vocabulary: Vocabulary, counts: Array, table: A
     entries = np.minimum(rows * schedule.labels_a_row, len(counts))
     order, most = np.argsort(rows, kind="stable"), max(_MOST_ENTRIES, table.size / 4)
     covered = entries <= _MOST_CLASSES
-    covered[order[np.cumsum(entries[order]) > most]] = False
+    if not vocabulary.paired:  # Its rows are few, and its pairs would crowd out the rest.
+        covered[order[np.cumsum(entries[order]) > most]] = False
     return SparseTerm.empty(covered, counts, schedule.term_weights)
 
 

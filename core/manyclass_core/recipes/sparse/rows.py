@@ -7,7 +7,8 @@ import numpy as np
 
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.featuriser import Featuriser
-from manyclass_core.model.encoders.vocabulary import Tally, Vocabulary, tallies
+from manyclass_core.model.encoders.tally import Tally, tallies
+from manyclass_core.model.encoders.vocabulary import Vocabulary
 from manyclass_core.numerics.arrays import Array, Matrix, blocks
 from manyclass_core.recipes.sparse.closed_form import label_matrix
 from manyclass_core.training.split import Examples, SplitRule, split
@@ -24,6 +25,7 @@ class SparseRows:
     side: Side
     featuriser: Featuriser | None
     vocabulary: Vocabulary
+    paired: bool  # whether sparse rows have pairs of features too
 
     @property
     def classes(self) -> int:
@@ -37,7 +39,9 @@ class SparseRows:
         """Made once: a featuriser that has met more characters still gives the same features."""
         chosen, features = _chosen(work, self.split, self.side), work.shard.rows.features
         for block in () if chosen.tallies else blocks(len(chosen.rows), _BLOCK):
-            chosen.tallies.extend(tallies(features[chosen.rows[block]], self.featuriser))
+            chosen.tallies.extend(
+                tallies(features[chosen.rows[block]], self.featuriser, self.paired)
+            )
             work.tick(0)
         return chosen.tallies
 

@@ -23,8 +23,10 @@ _LEAST_BATCH, _LEAST_ROUND = 32, 1000
 # Shortlisting scores every class. It is done if that takes no longer than a pass, or only seconds.
 _CLASSES_A_PASS, _FEW_SCORES = 4096, 1 << 31
 # A shortlist has this many classes for each label, or more if all together have few.
-_LISTED, _FEW_LISTED = 6, 50_000
-_SWEEPS, _RIDGE = 4, 1.0
+_LISTED, _FEW_LISTED = 8, 50_000
+_SWEEPS = 4
+# Pairs of sparse features can be sixteen times as many as the features.
+_MOST_PAIRED_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -81,13 +83,17 @@ class Schedule:
         trained, and naive Bayes' evidence is by far the best reading."""
         return 3.0, 0.5 + 25 * (self.classes / (self.rows * self.labels_a_row)) ** 2, 3.0, 1.0
 
-    def ascent(self, shards: int, copies: float) -> Ascent | None:
-        """Shards need a second round to mend each other's mistakes. Where rows recur, a weaker
-        ridge lets one that was seen only once reach its margin too."""
+    @property
+    def affords_pairs(self) -> bool:
+        return self.rows <= _MOST_PAIRED_ROWS
+
+    def ascent(self, shards: int, copies: float, unexplained: float) -> Ascent | None:
+        """The ridge is the ratio of noise to signal. Where rows recur it is weaker, so that one
+        seen only once reaches its margin too. Shards take a second round to mend each other's work.
+        """
         if self.classes > max(_CLASSES_A_PASS, _FEW_SCORES / self.rows):
             return None
-        listed = min(
-            max(round(_LISTED * self.labels_a_row), _FEW_LISTED // self.rows), self.classes
-        )
-        rounds = min(shards, 2)
-        return Ascent(listed, rounds, _SWEEPS // rounds, _RIDGE / copies**2)
+        listed = max(round(_LISTED * self.labels_a_row), _FEW_LISTED // self.rows)
+        noise, rounds = min(max(unexplained, 1 / 4), 3 / 4), min(shards, 2)
+        ridge = noise / (1 - noise) / copies**2
+        return Ascent(min(listed, self.classes), rounds, _SWEEPS // rounds, ridge)

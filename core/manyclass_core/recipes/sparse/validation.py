@@ -8,7 +8,7 @@ from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.encoders.sparse_term import READINGS, SparseTerm
-from manyclass_core.model.encoders.vocabulary import tallies
+from manyclass_core.model.encoders.tally import tallies
 from manyclass_core.numerics.arrays import Array, Matrix
 from manyclass_core.numerics.embedding import embed
 from manyclass_core.recipes.sparse.rows import SparseRows
@@ -43,5 +43,5 @@ class Validate(Task, kind="sparse.validate"):
 
 @per_shard
 def _valid_matrix(work: Work, rows: SparseRows) -> tuple[Matrix, Array]:
-    found = list(tallies(split(work, rows.split).valid_features, rows.featuriser))
+    found = list(tallies(split(work, rows.split).valid_features, rows.featuriser, rows.paired))
     return rows.vocabulary.rows_of(found), np.concatenate([tally.sizes for tally in found])

@@ -67,5 +67,5 @@ def test_labels_that_often_contradict_each_other_are_not_taken_by_heart():
     random = np.random.default_rng(0)
     X = random.integers(2, size=(3000, 10))
     y = X[:, 0] ^ (random.random(3000) < 0.25)
-    rows = sparse.csr_array(np.hstack([X, 1 - X]).astype(float))
+    rows = np.where(X, phrases(20)[:10] + " ", phrases(20)[10:] + " ").sum(axis=1)
     assert top1(fit(rows[:1500], y[:1500]).best, rows[1500:], X[1500:, 0]) > 0.97
