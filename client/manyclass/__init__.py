@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from manyclass.sources import WorkerFiles, WorkerRows
     from manyclass_core.data.options import ReadOptions
     from manyclass_core.model.model import Model
+    from manyclass_core.scoring.comparison import compare
+    from manyclass_core.scoring.review import evaluate
     from manyclass_core.status import RunStatus
 
 # Each loads on first use, with the libraries that it needs.
@@ -34,6 +36,8 @@ _MODULES = {
     "RunStatus": "manyclass_core.status",
     "WorkerFiles": "manyclass.sources",
     "WorkerRows": "manyclass.sources",
+    "compare": "manyclass_core.scoring.comparison",
+    "evaluate": "manyclass_core.scoring.review",
 }
 
 # Without the estimator, which needs scikit-learn.
@@ -53,6 +57,8 @@ __all__ = [
     "UnreachableError",
     "WorkerFiles",
     "WorkerRows",
+    "compare",
+    "evaluate",
 ]
 
 

@@ -49,15 +49,27 @@ def evaluate(
     ] = None,
     reject: RejectRate = None,
     exact: Exact = False,
+    report: Annotated[
+        Path | None, typer.Option(metavar="FILE.html", help="Write a page that opens offline.")
+    ] = None,
+    per_class: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a table of each class's scores.")
+    ] = None,
+    errors: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write a table of the wrong rows.")
+    ] = None,
 ) -> None:
     """Score a model on labelled rows."""
-    from manyclass_core.scoring.evaluation import Evaluation
+    from manyclass_core.data.read import names_of
+    from manyclass_core.scoring.review import Review
 
     model = load_model(model_path, reject, exact)
-    evaluation = Evaluation(model, at or (1, 3, 5))
-    for _ in _each_block(evaluation.add, model, data, options, evaluation.depth):
+    review = Review(model, at or (1, 3, 5), per_class, errors, report)
+    for file in review.files:
+        check_output(file, [model_path, *data, *map(Path, filter(None, [options.labels_file]))])
+    for _ in each_block(review.add, model, data, options, review.evaluation.depth):
         pass
-    scores = evaluation.scores()
+    scores = review.finish(f"{model_path.name} on {names_of([Path(own.name) for own in data])}")
     print(json.dumps(scores) if as_json else "\n".join(_in_words(scores)))
 
 
@@ -91,7 +103,7 @@ def predict(
     model, files = load_model(model_path, reject, exact), expand(data)
     k = len(model.classes) if top == "all" else int(top)
     options = replace(options, labelled=False, weight=None, group=None)
-    blocks = _each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
+    blocks = each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
     write = WRITERS[out_format or _OUTPUT_SUFFIXES.get(suffix, "jsonl")]
     if out is None or out == Path("-"):
         write(blocks, sys.stdout.buffer)
@@ -108,7 +120,7 @@ def load_model(path: Path, reject: float | None = None, exact: bool = False) -> 
     return model if reject is None else model.rejecting(reject)
 
 
-def _each_block[T](
+def each_block[T](
     score: Callable[[Rows], T], model: Model, data: list[Path], options: ReadOptions, k: int
 ) -> Iterator[T]:
     """Score the data as the model's training rows were read, in blocks that leave room for k."""

@@ -37,7 +37,7 @@ class Evaluation:
         self._overconfidence = np.zeros(CALIBRATION_BINS)
         self._mistakes: list[Array] = []  # true class << 32 | predicted class
 
-    def add(self, rows: Rows) -> None:
+    def add(self, rows: Rows) -> Ranking:
         if rows.labels is None:
             raise InputError("the rows have no labels to evaluate against")
         labelled = rows.labels.codes.lengths > 0
@@ -74,6 +74,7 @@ class Evaluation:
         self._tags.add(ranking, rows.labels, ranks, weights)
         recalled = ranks < np.minimum(truth.lengths, MOST_LABELS)[owners]
         self._add_classes(ranking, right, recalled, weights)
+        return ranking
 
     def scores(self) -> dict[str, Any]:
         """Plain JSON values. A mean over nothing is None."""

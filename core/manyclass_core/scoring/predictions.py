@@ -3,8 +3,6 @@
 Arrow builds each block's text whole, so the cost in Python is per distinct label, not per row.
 """
 
-import json
-import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import chain
@@ -19,14 +17,18 @@ from manyclass_core.data.arrow import ArrowArray
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Rows
-from manyclass_core.errors import InputError, printable
+from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.scoring.cells import (
+    csv_cells,
+    joined,
+    json_strings,
+    shown_csv_cells,
+    write_lines,
+    written,
+)
 
-_FORMULA = re.compile(r"\s*[-+=@]|[\t\r]")
-_NUMBER = re.compile(r"-?\d+(\.\d+)?")
-_UNSHOWN = r"[\pC\p{Zl}\p{Zp}]"
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 _TAG_FIELDS = "tags", "tag_probabilities"
 
 type Spelling = Callable[[ArrowArray], ArrowArray]
@@ -44,18 +46,15 @@ class Listed:
         """All rows' labels, one after another."""
         used = Labels.one_each(self.positions.values)
         names = self.classes[used.names]
-        if names.dtype == object:
-            written = arrow.from_strings(Strings.of(names))
-        else:
-            written = _written(names)
-        return spell(written).take(arrow.from_numbers(used.codes.values))
+        spelt = arrow.from_strings(Strings.of(names)) if names.dtype == object else written(names)
+        return spell(spelt).take(arrow.from_numbers(used.codes.values))
 
     def by_row(self, flat: ArrowArray) -> ArrowArray:
         return pa.LargeListArray.from_arrays(arrow.from_numbers(self.positions.starts), flat)
 
     def as_json(self) -> Iterator[ArrowArray]:
         """What stands within the brackets of each row's two lists."""
-        for flat in (self.labels(_json_strings), _written(self.probabilities)):
+        for flat in (self.labels(json_strings), written(self.probabilities)):
             yield pc.binary_join(self.by_row(flat), arrow.scalar(", "))
 
 
@@ -93,30 +92,32 @@ class Predictions:
 
 def write_jsonl(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     for block in blocks:
-        fields = [['"id": ', _json_strings(block.written_ids)]] if block.ids else []
+        fields = [['"id": ', json_strings(block.written_ids)]] if block.ids else []
         for names, listed in block.lists.items():
             pairs = zip(names, listed.as_json(), strict=True)
             fields += [[f'"{name}": [', items, "]"] for name, items in pairs]
-        fields += [[f'"{name}": ', _written(values)] for name, values in block.extras.items()]
-        _write(_joined("{", *fields[0], *chain(*([", ", *own] for own in fields[1:])), "}\n"), file)
+        fields += [[f'"{name}": ', written(values)] for name, values in block.extras.items()]
+        write_lines(
+            joined("{", *fields[0], *chain(*([", ", *own] for own in fields[1:])), "}\n"), file
+        )
 
 
 def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     """A row's tags are one cell, as a JSON list, and so are their probabilities."""
     first, blocks = _peek(blocks)
-    cells = _shown_csv_cells if file.isatty() else _csv_cells
+    cells = shown_csv_cells if file.isatty() else csv_cells
     names = ["id"] * bool(first.ids)
     names += [f"label_{rank},probability_{rank}" for rank in range(1, first.k + 1)]
     names += [*(_TAG_FIELDS if first.tags else ()), *first.extras]
     file.write(",".join(names).encode() + b"\n")
     for block in blocks:
         id = [cells(block.written_ids), ","] if first.ids else []
-        pairs = _joined(block.ranked.labels(cells), ",", _written(block.ranked.probabilities))
+        pairs = joined(block.ranked.labels(cells), ",", written(block.ranked.probabilities))
         ranked = pc.binary_join(block.ranked.by_row(pairs), arrow.scalar(","))
         lists = block.tags.as_json() if block.tags else ()
         tags = ([',"[', pc.replace_substring(items, '"', '""'), ']"'] for items in lists)
-        extras = ([",", _written(values)] for values in block.extras.values())
-        _write(_joined(*id, ranked, *chain(*tags, *extras), "\n"), file)
+        extras = ([",", written(values)] for values in block.extras.values())
+        write_lines(joined(*id, ranked, *chain(*tags, *extras), "\n"), file)
 
 
 def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
@@ -146,46 +147,3 @@ def _peek(blocks: Iterable[Predictions]) -> tuple[Predictions, Iterator[Predicti
     """The first block, which fixes a table's columns, and all the blocks."""
     first = next(rest := iter(blocks))
     return first, chain([first], rest)
-
-
-def _json_strings(texts: ArrowArray) -> ArrowArray:
-    """Readable in any script, but with nothing that a terminal or a line splitter acts on."""
-    special = rf'["\\]|{_UNSHOWN}'
-    return _joined('"', _respelt(texts, special, lambda text: json.dumps(text)[1:-1]), '"')
-
-
-def _csv_cells(texts: ArrowArray) -> ArrowArray:
-    return _respelt(texts, r'^[-+=@\pC\pZ]|[",;\t\r\n]', _csv_cell)
-
-
-def _shown_csv_cells(texts: ArrowArray) -> ArrowArray:
-    """For a terminal, which would obey control codes: they are spelt out."""
-    return _csv_cells(_respelt(texts, _UNSHOWN, printable))
-
-
-def _csv_cell(text: str) -> str:
-    if _FORMULA.match(text) and not _NUMBER.fullmatch(text):
-        text = f"'{text}"  # Spreadsheets would run it.
-    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
-
-
-def _respelt(texts: ArrowArray, pattern: str, spell: Callable[[str], str]) -> ArrowArray:
-    """Only the few texts that match the pattern pass through Python."""
-    odd = pc.match_substring_regex(texts, pattern)
-    spelt = Strings.of(map(spell, texts.filter(odd).to_pylist()))
-    return pc.replace_with_mask(texts, odd, arrow.from_strings(spelt))
-
-
-def _written(numbers: Array) -> ArrowArray:
-    """In the fewest digits that give the same number back."""
-    return arrow.from_numbers(numbers).cast(pa.large_string())
-
-
-def _joined(*parts: str | ArrowArray) -> ArrowArray:
-    columns = [arrow.scalar(part) if isinstance(part, str) else part for part in (*parts, "")]
-    return pc.binary_join_element_wise(*columns)
-
-
-def _write(lines: ArrowArray, file: BinaryIO) -> None:
-    file.write(arrow.to_strings(lines).values.data)
-    file.flush()
