@@ -9,16 +9,19 @@ scored against a mean that is rebuilt from the same x and e, for the count that 
 
 import numpy as np
 
+from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.model.enrolment import Discriminant
 from manyclass_core.numerics.arrays import Array, lengths_of
 from manyclass_core.recipes.dense.rows import DenseRows
+from manyclass_core.recipes.dense.state import Linear
 from manyclass_core.recipes.dense.transfer import SentWeights
 from manyclass_core.recipes.dense.validation import valid_vectors
 from manyclass_core.training.sampled_logits import MOST_EXAMPLES
 from manyclass_core.training.split import split
+from manyclass_core.training.validation import Validation
 
 
 class TrueLogits(Task, kind="dense.true_logits"):
@@ -51,3 +54,21 @@ class TrueLogits(Task, kind="dense.true_logits"):
         shifts = rule.penalty(rebuilt := stretched + mixed) - rule.penalty(weights)
         columns = np.column_stack([*dots, shifts, lengths_of(rebuilt)])
         return {"true": Part(columns.astype(np.float32))}
+
+
+def forecast(
+    state: Linear, rule: Discriminant, copies: float, found: Validation
+) -> Rounds[tuple[Validation, Array]]:
+    """The validation to expect, and the norms of the true classes' rebuilt weights."""
+    data = state.data
+    now, counts = state.rows.counts + data.old_counts, data.counts + data.old_counts
+    # Where classes came by chance, a new row meets its class as one left out of all rows does.
+    then = counts - copies if data.uneven else np.full_like(now, counts.mean())
+    weights = state.sent_weights()
+    updates = yield TrueLogits(state.rows, rule, weights, now, np.maximum(then, now), copies)
+    parts = np.concatenate([own["true"].values for own in updates if own])
+    stretched, mixed, observed, expected, shifts, norms = parts.T
+    # The gain is believed as far as the classes show the signal that it is reckoned from.
+    dots = stretched + mixed * np.clip(observed.sum() / max(expected.sum(), 1e-30), 0, 1)
+    bias = found.bias[found.sample.classes[:, 0]] + shifts
+    return found.with_true_classes(dots, bias), norms

@@ -14,9 +14,9 @@ from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
 from manyclass_core.numerics.arrays import Array, lengths_of
-from manyclass_core.recipes.dense.closed_form import ClosedForm, fit_closed_form, merged_means
-from manyclass_core.recipes.dense.enroller import Enroller
-from manyclass_core.recipes.dense.forecast import TrueLogits
+from manyclass_core.recipes.dense.absorbing import absorbed
+from manyclass_core.recipes.dense.closed_form import ClosedForm, fit_closed_form
+from manyclass_core.recipes.dense.forecast import forecast
 from manyclass_core.recipes.dense.origin import Origin
 from manyclass_core.recipes.dense.recovery import recover_weights
 from manyclass_core.recipes.dense.rows import FEW_ROWS, DenseRows
@@ -103,12 +103,8 @@ class DenseLearner(Linear, Learner):
         small = self.rows.usual_class <= 2 * FEW_ROWS
         if found:
             schedule, leading = self._schedule(run, width), found.of_bands(bands, bias)
-            if (
-                small
-                and schedule.expensive
-                and run.settings.closed_form
-                and self._explained(found) > _EXPLAINED
-            ):
+            enough = run.settings.closed_form and self._explained(found) > _EXPLAINED
+            if small and schedule.expensive and enough:
                 return None
             self.kept_share = self._explained(leading) if run.settings.closed_form else 0
             self.trust = _TRUST * self.kept_share**2 * leading.loss
@@ -182,27 +178,14 @@ class DenseLearner(Linear, Learner):
     def forecast(self, found: Validation) -> Rounds[tuple[Validation, Array]]:
         if self.iterate.trained:
             return found, self.norms()
-        now, counts = (
-            self.rows.counts + self.data.old_counts,
-            self.data.counts + self.data.old_counts,
-        )
-        # Where classes came by chance, a new row meets its class as one left out of all rows does.
-        then = counts - self.folds.copies if self.data.uneven else np.full_like(now, counts.mean())
-        sent = self.rows, self.enrolment.rule, self.sent_weights()
-        updates = yield TrueLogits(*sent, now, np.maximum(then, now), self.folds.copies)
-        parts = np.concatenate([own["true"].values for own in updates if own])
-        stretched, mixed, observed, expected, shifts, norms = parts.T
-        # The gain is believed as far as the classes show the signal that it is reckoned from.
-        dots = stretched + mixed * np.clip(observed.sum() / max(expected.sum(), 1e-30), 0, 1)
-        bias = found.bias[found.sample.classes[:, 0]] + shifts
-        return found.with_true_classes(dots, bias), np.concatenate([self.norms(), norms])
+        found, norms = yield from forecast(self, self.enrolment.rule, self.folds.copies, found)
+        return found, np.concatenate([self.norms(), norms])
 
     def parameters(self) -> list[Parameter]:
         """First a temperature, which reorders no classes; then the weight of their sizes."""
         every, data = range(len(self._edges()) - 1), self.data
-        sizes = np.log(self.mass / self.mass.mean()) * (
-            data.uneven or (data.mass != data.counts).any()
-        )
+        unequal = data.uneven or (data.mass != data.counts).any()
+        sizes = np.log(self.mass / self.mass.mean()) * unequal
         own = [
             Parameter(_LOOSE, every, offset=self.iterate.bias),
             Parameter(1, offset=sizes, optional=True),
@@ -250,31 +233,8 @@ class DenseLearner(Linear, Learner):
         self.enrolment = replace(self.enrolment, rule=rule)
 
     def absorb(self, run: Run) -> Rounds[None]:
-        """A trained class moves as its closed form would, stretched as training stretched that."""
         yield from ()
-        held, old = self.held_out, self.iterate
-        if not len(classes := held.classes):
-            return
-        rule, counts = (
-            Enroller.of(self.model()).rule,
-            (self.rows.counts + self.data.old_counts)[classes],
-        )
-        to_coordinates = self.rows.basis[:, : old.width] / self.rows.origin.scale[:, None]
-        more = held.sums.means @ to_coordinates
-        means = rule.means(old.weights[classes], counts)
-        if old.trained:
-            means = np.where(
-                held.trained.counts[:, None], held.trained.means @ to_coordinates, more
-            )
-        before = rule.weights(means, counts)
-        after = rule.weights(
-            merged_means(means, counts, more, held.sums.counts), counts + held.sums.counts
-        )
-        mass = self.mass[classes] + (held.sums.mass if self.data.uneven else 0)
-        weights, bias = old.weights.copy(), old.bias.copy()
-        weights[classes] += after - before
-        bias[classes] += rule.bias(after, mass) - rule.bias(before, self.mass[classes])
-        self.iterate = replace(old, weights=weights, bias=bias)
+        self.iterate = absorbed(self, self.held_out)
 
     def model(self) -> Model:
         model, enrolment, width = super().model(), self.enrolment, self.iterate.width
@@ -304,9 +264,8 @@ class DenseLearner(Linear, Learner):
     def _edges(self) -> list[int]:
         (classes, width), projected = self.iterate.weights.shape, self._projected_width
         if self.iterate.trained:
-            return (
-                [0, width] if self.ridged is None or projected == width else [0, projected, width]
-            )
+            recovered = self.ridged is not None and projected < width
+            return [0, projected, width] if recovered else [0, width]
         edges = (_FIRST_BAND << band for band in range(width.bit_length()))
         return sorted({0, *(at for at in edges if at < min(width, classes)), projected, width})
 
@@ -333,13 +292,9 @@ class DenseLearner(Linear, Learner):
         return 1 - found.loss / blind if found.loss < blind else 0
 
     def _schedule(self, run: Run, width: int | None = None) -> Schedule:
-        settings, size = (
-            run.settings,
-            (run.progress.rows, run.progress.classes, width or self.iterate.width),
-        )
-        return Schedule(
-            *size, run.shards, not settings.closed_form, settings.link_speed, self.data.alike
-        )
+        size = run.progress.rows, run.progress.classes, width or self.iterate.width
+        from_zero, link_speed = not run.settings.closed_form, run.settings.link_speed
+        return Schedule(*size, run.shards, from_zero, link_speed, self.data.alike)
 
 
 def _evening(weights: Array) -> Array:
