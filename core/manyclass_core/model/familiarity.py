@@ -6,7 +6,8 @@ with that class struck out is what such a model would say.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Self
 
 import numpy as np
@@ -20,6 +21,8 @@ from manyclass_core.numerics.logistic import fit_logit, log_sum_exp
 CUES = 5
 LEAST_ROWS = 20
 _QUANTILES = 1000
+# A crowd of rows that are all the same must not fall below its own quantile by rounding.
+_ROUNDING = 1e-3
 
 type Norms = Callable[[Array], Array]  # of these classes' weights
 
@@ -74,9 +77,13 @@ class Familiarity:
         if sum(map(len, kinds)) < LEAST_ROWS:
             return None
         mix = _separating_direction(*np.concatenate(kinds).transpose(1, 0, 2))
-        shares = _shares(min(max(map(len, kinds)), _QUANTILES))
-        each = [np.quantile(own[:, 0] @ mix, shares, method="weibull") for own in kinds]
-        return cls(mix, np.min(each, axis=0))
+        anything = cls(mix, np.full(min(max(map(len, kinds)), _QUANTILES), np.inf))
+        return reduce(cls.sparing, kinds, anything)
+
+    def sparing(self, evidence: Array) -> Self:
+        """Lowered until these known rows too are turned away no more often than asked."""
+        own = np.quantile(evidence[:, 0] @ self.mix, _shares(len(self.quantiles)), method="weibull")
+        return replace(self, quantiles=np.minimum(self.quantiles, own - _ROUNDING))
 
     def of(self, cues: Array) -> Array:
         """The share of known rows that look less familiar than each of these."""

@@ -82,6 +82,20 @@ def disputed(ordered: Array) -> float:
     return float(np.mean((rows[1:] == rows[:-1]) & (ordered[1:] != ordered[:-1])))
 
 
+def includes(ordered: Array, keys: Array) -> bool:
+    """Whether each key is among these, which are in increasing order, at least as often."""
+    distinct, counts = np.unique(keys, return_counts=True)
+    return bool(
+        (ordered.searchsorted(distinct, "right") - ordered.searchsorted(distinct) >= counts).all()
+    )
+
+
+def recurrence(ordered: Array) -> float:
+    """The chance that a new example is one of these, by Good and Turing's estimate."""
+    same = ordered[1:] == ordered[:-1]
+    return float(np.mean(np.append(same, False) | np.append(False, same))) if len(same) else 0
+
+
 def among(keys: Array, ordered: Array) -> Array:
     """Whether each key is one of these, which are in increasing order."""
     places = ordered.searchsorted(keys)

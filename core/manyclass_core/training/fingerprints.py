@@ -32,6 +32,7 @@ class Grid:
 
     centre: Array
     directions: Array  # in cells a unit
+    coincident: bool = False  # whether rows share cells by chance, so that none is a copy
 
     def cells(self, features: Array) -> Array:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -67,6 +68,8 @@ def fingerprints(work: Work, rows: Rows, grid: Grid | None) -> Array:
         hashes = row_hashes(work, rows.features, _letters)
     else:
         hashes = row_hashes(work, rows.features, grid.cells if grid else lambda rows: rows)
+        if grid and grid.coincident:
+            hashes = scrambled((np.arange(len(hashes)) + (work.shard.index + 1 << 40)).view(u64))
     salt = np.random.default_rng(work.seed).integers(2**64, dtype=u64) | u64(1)
     return by_blocks(len(hashes), lambda block: (hashes[block] * salt >> u64(32)).astype(u32))
 

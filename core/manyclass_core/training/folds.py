@@ -48,6 +48,11 @@ class Folds:
         return replace(self.whole, low=self.edges[fold], high=self.edges[fold + 1])
 
     @property
+    def crowded(self) -> bool:
+        """Whether one row may be a large share of all that come."""
+        return len(self.whole.crowds) > 0 or bool(self.whole.grid and self.whole.grid.coincident)
+
+    @property
     def copies(self) -> float:
         """Rows for each distinct one."""
         return 1 / (1 - self.recurrence)
@@ -74,6 +79,11 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
     # A class that the continued model knows can spare every row.
     spares = data.counts + data.old_counts > 1
     updates = yield FindCopies(rule, spares)
+    # Rows that are alike but mostly differ in class are no copies: flags and counts just recur.
+    repeated, disputed = np.sum([update["repeats"].values for update in updates], axis=0)
+    plain = data.labels_a_row == 1 and not data.grouped
+    if grid and not grid.coincident and plain and 2 * disputed > repeated:
+        return (yield from choose_folds(run, data, replace(grid, coincident=True)))
     anchors = np.zeros(len(spares), np.int64)
     for part in (update["anchors"] for update in updates):
         anchors[part.rows] = np.maximum(anchors[part.rows], part.values)
@@ -116,7 +126,7 @@ class FindCopies(Task, kind="folds.find_copies"):
     spares: Array  # whether each class has a row to spare
 
     def returns(self) -> Shapes:
-        return {"anchors": self.spares.shape}
+        return {"anchors": self.spares.shape, "repeats": (2,)}
 
     def may_return(self) -> Shapes:
         return {"lowest": (2, _LOWEST)}
@@ -129,13 +139,25 @@ class FindCopies(Task, kind="folds.find_copies"):
         if isinstance(texts := work.shard.rows.features, Strings) and self.spares.mean() < 0.5:
             lone = [own.rows[~self.spares[own.codes]] for own in self.split.new_examples(work)]
             ranks = typicality(texts, np.concatenate([np.empty(0, int), *lone])) << 32 | hashes
+        sample, bound = [np.empty(0, np.int64)], 2**32 * _LOWEST // max(len(hashes), 1)
         for found in self.split.new_examples(work):
+            low = found[hashes[found.rows] < bound]
+            sample.append(hashes[low.rows].astype(np.int64) << 31 | low.codes)
             np.maximum.at(anchors, found.codes, ranks[found.rows])
             rows = found.rows[self.spares[found.codes]]
             own = hashes[rows[np.diff(rows, prepend=-1) > 0]]
             lowest = _lowest(lowest, np.array(np.unique(own, return_counts=True)))
         classes = np.flatnonzero(anchors).astype(np.int32)
-        return {"anchors": Part(anchors[classes], classes), "lowest": Part(lowest)}
+        counted = {"lowest": Part(lowest), "repeats": Part(_repeats(np.concatenate(sample)))}
+        return counted | {"anchors": Part(anchors[classes], classes)}
+
+
+def _repeats(pairs: Array) -> Array:
+    """How many examples share their fingerprint, and how many do so with another class."""
+    pairs = np.sort(pairs)
+    _, firsts, counts = np.unique(pairs >> 31, return_index=True, return_counts=True)
+    differ = pairs[firsts] != pairs[firsts + counts - 1]
+    return np.array([counts[counts > 1].sum(), counts[differ].sum()])
 
 
 def _lowest(some: Array, others: Array) -> Array:

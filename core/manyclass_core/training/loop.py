@@ -240,6 +240,11 @@ def _finish(run: Run, state: Learner) -> Then:
         found, factor = state.settle(found) if found.rows >= LEAST_ROWS else (found, 1)
         familiarity = found.familiarity(course.norms * factor) or familiarity
         record(run, run.progress.kept, *scores_of(found, run.shards), run.best)
+        # A crowd of copies is turned away whole or not at all, so only the final model can tell.
+        if familiarity and state.folds.crowded:
+            probed = yield from state.validate(replace(state.folds.whole, probe=True))
+            assert probed is not None
+            familiarity = familiarity.sparing(probed.evidence(state.norms())[0])
     if (
         run.init is None
         and (found is None or found.rows < LEAST_ROWS)

@@ -146,6 +146,10 @@ class Validation:
 
     def familiarity(self, norms: Array) -> Familiarity | None:
         """Of the model whose class weights have these norms."""
+        return Familiarity.fit(*self.evidence(norms))
+
+    def evidence(self, norms: Array) -> tuple[Array, Array]:
+        """For familiarity: that of the rows that training never saw, and that of the others."""
         sample = self.sample
         _, firsts, rows = np.unique(sample.rows, return_index=True, return_inverse=True)
         logits = self.logits[firsts]
@@ -165,7 +169,7 @@ class Validation:
             lists = Ragged.from_lengths(truth, np.bincount(rows))
             return evidence_of(shortlist, lists, lengths, norms.take, self.bias)
 
-        return Familiarity.fit(evidence(sample.seen), evidence(~sample.seen))
+        return evidence(sample.seen), evidence(~sample.seen)
 
 
 def scores_of(found: Validation | None, shards: int) -> tuple[Score | None, list[Score | None]]:

@@ -9,7 +9,14 @@ from manyclass_core.data.labels import positions
 from manyclass_core.engine.plan import Next, Then, transition
 from manyclass_core.errors import InputError
 from manyclass_core.model.enrolment import DenseEnrolment
-from manyclass_core.model.learned import MOST_KEYS, among, classes_in, renumbered
+from manyclass_core.model.learned import (
+    MOST_KEYS,
+    among,
+    classes_in,
+    includes,
+    recurrence,
+    renumbered,
+)
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.indexing import compacted
@@ -29,7 +36,7 @@ def begin(run: Run, state: Dataset) -> Then:
     assert run.init is not None
     old, data = run.init, _inherit(run.init, state)
     keys = None if old.learned is None else state.learned
-    if keys is not None and among(_keys(old, data), keys).all():
+    if keys is not None and includes(keys, _keys(old, data)):
         # Every row that the model has learned is here again, so it has nothing to add.
         run.init, fresh = None, replace(state, reject=old.reject, columns=data.columns)
         return Next("dense.begin" if data.kind == "dense" else "sparse.begin", fresh)
@@ -40,7 +47,9 @@ def begin(run: Run, state: Dataset) -> Then:
             "The model has learned all of these rows already, and is unchanged."
         )
         return None
-    data = replace(data, representative=_covers(data.old_counts, data.counts))
+    # A model too small to have been calibrated takes the first fair sample that comes.
+    first = old.familiarity is None and _is_fair(data.old_counts, data.counts)
+    data = replace(data, representative=first or _covers(data.old_counts, data.counts))
     return (yield from (continue_dense if old.kind == "dense" else continue_sparse)(run, data, old))
 
 
@@ -89,6 +98,9 @@ def _only_new(run: Run, old: Model, data: Dataset) -> Dataset:
     if old.learned is None or data.learned is None:
         return replace(data, learned=None if old.learned is None else _keys(old, data))
     again = among(data.learned, keys := _keys(old, data))
+    # Where examples recur by nature, a known one is news too; the others are mostly mistakes.
+    if again.mean() < 2 * recurrence(keys) and not includes(keys, data.learned):
+        again[:] = False
     counts = data.counts - np.bincount(classes_in(data.learned[again]), minlength=len(data.counts))
     if again.any() and not again.all():
         run.progress.rows = math.ceil(run.progress.rows * (1 - again.mean()))
@@ -103,6 +115,12 @@ def _only_new(run: Run, old: Model, data: Dataset) -> Dataset:
         split=replace(data.split, learned=data.learned[again] if again.any() else None),
         learned=learned if len(learned) <= MOST_KEYS else keys,
     )
+
+
+def _is_fair(old: Array, new: Array) -> bool:
+    """Whether the new rows reach most of the classes that so many drawn at random would."""
+    expected = -np.expm1(-new.sum() * (old + new) / (old + new).sum()).sum()
+    return bool(np.count_nonzero(new) > 0.75 * expected)
 
 
 def _covers(old: Array, new: Array) -> bool:

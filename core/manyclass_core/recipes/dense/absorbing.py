@@ -27,7 +27,7 @@ def absorbed(state: Linear, held: HeldOut) -> Iterate:
     merged = merged_means(means, counts, more, held.sums.counts)
     before, after = rule.weights(means, counts), rule.weights(merged, counts + held.sums.counts)
     mass = state.mass[classes]
-    new_mass = mass + (held.sums.mass if state.data.uneven else 0)
+    new_mass = mass + (held.sums.mass if state.data.uneven and not state.data.balanced else 0)
     weights, bias = old.weights.copy(), old.bias.copy()
     weights[classes] += after - before
     bias[classes] += rule.bias(after, new_mass) - rule.bias(before, mass)

@@ -16,6 +16,8 @@ BASIS_MATRICES = 12
 # share of the mean within-class variance is added in every direction, and more where the
 # columns are many for the rows.
 _RIDGE = 0.07
+# But less in a direction, such as a code, of whose variance the classes leave under this share.
+_DECISIVE = 0.05
 # In that mean, a variance counts as at most this many usual ones, lest a baseline drown the rest.
 _TOWERING = 100
 # Axes along which classes hardly differ still get steps, as if by this share of the usual one.
@@ -67,7 +69,7 @@ def fit_basis(
     useful = (noise / (noise + level)) ** (2 * max(0, 1 - classes / len(noise)))
     idle = useful / useful.mean() * _IDLE * between.trace() / min(classes, len(noise))
     worth, rotation = np.linalg.eigh(reliable + np.diag(idle))
-    strengths = np.maximum(np.vecdot(between @ rotation, rotation, axis=0), 0)
+    strengths = np.maximum((between @ rotation * rotation).sum(axis=0), 0)
     order = np.argsort(strengths)
     apart = np.empty_like(strengths)
     apart[order] = shrunk(strengths[order], classes - 1, found.rounding * strengths.max())
@@ -98,7 +100,7 @@ def _within_classes(
     """The variances along its eigenvectors, their level, what to whiten by, and those vectors."""
     values, vectors = np.linalg.eigh(within)
     # The class sums, which were taken from the second moments, came in 32 bits.
-    least = max(found.rounding * values[-1] + max(found.rounding, 1e-8) * between.trace(), 1e-12)
+    least = max(found.rounding * values[-1] + 2e-7 * between.trace(), 1e-12)
     # With no two rows of a class to tell, half of the variance is taken to be noise, or so much
     # less that these classes can be told apart in so many columns.
     guess = np.full(len(values), min(0.5, len(found.classes.counts) ** (-4 / len(values))))
@@ -106,7 +108,12 @@ def _within_classes(
     noise = np.maximum(noise, least)
     usual = np.exp(np.log(noise[noise > least]).mean()) if noise[-1] > least else least
     level = np.minimum(noise, _TOWERING * usual).mean()
-    ridged = noise + _RIDGE * level + usual * len(values) / (len(values) + found.freedom)
+    unsure = len(values) / (len(values) + found.freedom)
+    if found.freedom > len(values):  # Then an empty direction is not so for want of rows.
+        noise = np.where(values > least, noise, unsure * noise)
+    unexplained = noise / (noise + np.maximum((between @ vectors * vectors).sum(axis=0), 0))
+    ridge = _RIDGE * level * np.minimum(1, unexplained / _DECISIVE)
+    ridged = noise + ridge + usual * unsure
     # Scaled so that the ridge leaves the temperature as it is.
     return noise, level, ridged * np.mean(noise / ridged), vectors
 

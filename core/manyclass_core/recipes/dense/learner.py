@@ -74,7 +74,9 @@ class DenseLearner(Linear, Learner):
         cls, run: Run, data: Dataset, folds: Folds, rule: SplitRule, origin: Origin, width: int
     ) -> Rounds[Self]:
         found, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
-        mass = found.classes.mass if data.uneven else data.mass
+        # Of the same total on every fold, or the logits, which familiarity heeds, would all shift.
+        own = found.classes.mass * (data.mass.sum() / found.classes.mass.sum())
+        mass = own if data.uneven and not data.balanced else data.mass
         scale = _FIRST_SCALE if (data.counts.sum() / folds.copies - len(mass)) >= LEAST_ROWS else 1
         closed = fit_closed_form(
             run, found, held_out, origin, mass, data.balanced, width, scale, scale
@@ -184,7 +186,7 @@ class DenseLearner(Linear, Learner):
     def parameters(self) -> list[Parameter]:
         """First a temperature, which reorders no classes; then the weight of their sizes."""
         every, data = range(len(self._edges()) - 1), self.data
-        unequal = data.uneven or (data.mass != data.counts).any()
+        unequal = not data.balanced and (data.uneven or (data.mass != data.counts).any())
         sizes = np.log(self.mass / self.mass.mean()) * unequal
         own = [
             Parameter(_LOOSE, every, offset=self.iterate.bias),
