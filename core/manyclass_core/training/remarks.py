@@ -22,10 +22,11 @@ def remarks(run: Run, data: Dataset, folds: Folds, found: Validation | None) -> 
     progress, counts = run.progress, data.counts + data.old_counts
     score = found.score() if found else None
     if score is None or found is None or found.rows < LEAST_ROWS:
-        if folds.whole.given:
-            yield "The validation rows are too few to tell how well the model does."
-        else:
-            yield "Too few rows share a class to tell how well the model does; give validation rows."
+        yield (
+            "The validation rows are too few to tell how well the model does."
+            if folds.whole.given
+            else "Too few rows share a class to tell how well the model does; give validation rows."
+        )
         if data.reject and run.best and not run.best.reject:
             yield f"A reject rate needs {LEAST_ROWS} validation rows, so the model rejects nothing."
         return
