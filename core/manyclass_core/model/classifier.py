@@ -51,12 +51,12 @@ class Classifier:
 
     @property
     def inputs(self) -> Inputs | None:
-        """Of a model of mixed rows, or one with a pretrained encoder."""
+        """Of a model of mixed rows, of well filled sparse ones, or with a pretrained encoder."""
         return getattr(self.encoder, "inputs", None)
 
     def blank(self) -> Features:
         """One row of the kind that it takes, which says nothing."""
-        if self.inputs:
+        if self.inputs and self.kind != "sparse":
             return self.inputs.blank()
         if isinstance(self.encoder, DenseEncoder):
             return self.encoder.centre[None]

@@ -50,6 +50,7 @@ class Dataset:
     machines: list[Machine]
     learned: Array | None  # the keys of all examples, old and new
     labels_a_row: float
+    indices: Array | None = None  # of sparse rows that are to train as dense ones
     reject: float | None = None
     representative: bool = True  # whether the rows stand for all the continued model's classes too
 

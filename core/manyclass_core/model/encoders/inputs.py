@@ -7,10 +7,11 @@ import numpy as np
 
 from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.ragged import Strings
-from manyclass_core.data.rows import Features, Kind, Rows, kind_of
+from manyclass_core.data.rows import Features, Kind, Rows, Sparse, kind_of
 from manyclass_core.errors import InputError
 from manyclass_core.model.encoders.numeric import Numeric
 from manyclass_core.model.pretrained.encoder import Pretrained
+from manyclass_core.numerics.arrays import Array
 
 PartName = Literal["sparse", "dense"]
 
@@ -21,6 +22,7 @@ class Inputs:
     members: tuple[str, ...]  # of the mixed rows, before any encoder
     numeric: Numeric
     pretrained: Pretrained | None
+    indices: Array | None = None  # in order, of sparse rows that are read as vectors
 
     @property
     def parts(self) -> list[PartName]:
@@ -28,11 +30,15 @@ class Inputs:
         return [*sparse, "dense"] if self.numeric.members else sparse
 
     def __str__(self) -> str:
+        if self.indices is not None:
+            return "sparse rows"
         encoder = f"the encoder {self.pretrained.digest[:12]}" if self.pretrained else "no encoder"
         return f"{', '.join(self.members)} and {encoder}"
 
     def prepared(self, features: Features) -> Mixed:
         """With the pretrained encoder's vectors, unless they have them."""
+        if self.indices is not None and not isinstance(features, Mixed):
+            return Mixed(vectors=self.filled(features))
         rows = Mixed(text=features) if isinstance(features, Strings) else features
         if not isinstance(rows, Mixed) or tuple(rows.given) != self.members:
             given = ", ".join(rows.given) if isinstance(rows, Mixed) else kind_of(rows)
@@ -41,7 +47,19 @@ class Inputs:
             )
         return self.pretrained.applied(rows) if self.pretrained else rows
 
+    def filled(self, rows: Features) -> Array:
+        """Sparse rows as a matrix. Other indices are ignored, and repeated ones add."""
+        if not isinstance(rows, Sparse) or self.indices is None:
+            raise InputError(f"the model takes sparse rows, but these are {kind_of(rows)}")
+        width, indices = len(self.indices), rows.indices.values
+        columns = np.minimum(self.indices.searchsorted(indices), width - 1)
+        values = rows.values * (self.indices[columns] == indices)
+        cells = np.bincount(rows.indices.owners * width + columns, values, len(rows) * width)
+        return cells.astype(np.float32).reshape(-1, width)
+
     def for_training(self, rows: Rows) -> Rows:
+        if self.indices is not None:
+            return rows
         rows = replace(rows, features=self.prepared(rows.features))
         return self.pretrained.for_training(rows) if self.pretrained else rows
 

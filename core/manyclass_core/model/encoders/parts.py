@@ -94,6 +94,7 @@ class PartsEncoder:
             ],
         }
         arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+        arrays |= {} if inputs.indices is None else {"indices": inputs.indices}
         arrays |= prefixed("numeric", inputs.numeric.members)
         arrays |= prefixed("nearest", self.nearest.to_arrays() if self.nearest else {})
         for name, own in self.parts.items():
@@ -109,5 +110,7 @@ class PartsEncoder:
             parts[name] = Part(encoder, weight, bias, bias_weight, enrolment_from_json(enrolment))
         pretrained = about["pretrained"] and Pretrained(**about["pretrained"])
         numeric = Numeric(**under("numeric", arrays))
-        inputs = Inputs(about["kind"], tuple(about["members"]), numeric, pretrained)
+        inputs = Inputs(
+            about["kind"], tuple(about["members"]), numeric, pretrained, arrays.get("indices")
+        )
         return cls(inputs, parts, Nearest(**own) if (own := under("nearest", arrays)) else None)

@@ -25,6 +25,12 @@ _RAMPS, _ALL_RAMPS = 16, 512
 
 
 def find_inputs(run: Run, data: Dataset) -> Rounds[Inputs]:
+    if data.indices is not None:
+        return Inputs(
+            "sparse", ("vectors",), Numeric(vectors=0.0 * data.indices), None, data.indices
+        )
+    if run.init and run.init.inputs and run.init.kind == data.kind == "sparse":
+        return run.init.inputs
     shards = [values_of(update) for update in (yield Survey()) if update]
     if (
         len({(own["members"].tobytes(), *(own[k].shape for k in sorted(own))) for own in shards})

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from manyclass_core.data.mixed import Mixed
-from manyclass_core.data.rows import Rows
+from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.engine.records import flatten
 from manyclass_core.engine.task import Task, TaskSpec
 from manyclass_core.engine.update import Shapes, Update
@@ -41,7 +41,9 @@ class OnPart(Task, kind="parts.on_part"):
 @per_shard
 def view(work: Work, inputs: Inputs, part: PartName) -> Shard:
     def seen(rows: Rows) -> Rows:
-        mixed = rows.features
+        if isinstance(mixed := rows.features, Sparse):
+            matrix = by_blocks(len(rows), lambda block: inputs.filled(rows.features[block]), 4096)
+            return replace(rows, features=matrix, reading={})
         assert isinstance(mixed, Mixed)
         if part == "sparse" or tuple(mixed.members) == ("text", "encoded"):  # Nothing is copied.
             return replace(rows, features=inputs.of(part, mixed), reading={})
@@ -50,4 +52,5 @@ def view(work: Work, inputs: Inputs, part: PartName) -> Shard:
 
     shard = work.shard
     valid = None if shard.valid is None else seen(shard.valid)
-    return Shard(shard.index, seen(shard.rows), valid, whole=shard.rows)
+    whole = None if inputs.kind == "sparse" else shard.rows
+    return Shard(shard.index, seen(shard.rows), valid, whole=whole)

@@ -9,6 +9,7 @@ from manyclass_core.data.read import read_rows
 from manyclass_core.engine.in_process import deal, run_in_process
 from manyclass_core.engine.plan import State
 from manyclass_core.engine.work import Shard
+from manyclass_core.model.model import Model
 from manyclass_core.settings import Settings
 from tests.core.fitting import blobs, fit, restored, top1
 from tests.core.recipes.sparse.corpus import baskets, names, topics
@@ -128,6 +129,27 @@ def test_an_offset_in_a_feature_that_every_row_has_does_no_harm():
     (X, y), (queries, truth) = blobs(1000, 5, 8, 0.5), blobs(500, 5, 8, 0.5, seed=1)
     model = fit(sparse.csr_array(X + 1e4), y).best
     assert top1(model, sparse.csr_array(queries + 1e4), truth) > 0.95
+
+
+def test_rows_that_are_dense_but_for_their_format_do_as_well_as_dense_ones(tmp_path):
+    def rows(seed):
+        X, y = blobs(1200, 12, 30, 2, seed)
+        X = X @ (np.random.default_rng(0).normal(size=(30, 30)) / np.arange(1, 31)[:, None])
+        return X, sparse.csr_array(sparse.kron(sparse.csr_array(X), [[0, 0, 1]])), y
+
+    (dense, X, y), (dense_queries, queries, truth) = rows(0), rows(1)
+    fit(X[y > 1], y[y > 1], shards=2).best.save(tmp_path / "model")
+    model = Model.load(tmp_path / "model").add_classes(X[y == 1], y[y == 1])
+    model = fit(X[y == 0], y[y == 0], init=model).best
+    wider = sparse.hstack([queries, np.ones((1200, 1))], "csr")
+    assert model.kind == "sparse"
+    assert top1(model, wider, truth) > top1(fit(dense, y).best, dense_queries, truth) - 0.02
+
+
+def test_short_sparse_rows_are_told_apart_by_pairs_of_features():
+    codes = np.random.default_rng(0).integers(10, size=(3000, 2))
+    X, y = sparse.csr_array(np.eye(10)[codes].reshape(-1, 20)), codes.sum(axis=1) % 4
+    assert top1(fit(X[:1500], y[:1500]).best, X[1500:], y[1500:]) > 0.98
 
 
 def test_a_row_with_several_labels_teaches_each():
