@@ -229,3 +229,18 @@ def orders(random):
     price = np.exp(random.normal(size=topics)[y] + random.normal(0, 0.4, count))
     table = pd.DataFrame({"text": texts, "shop": pd.Categorical(shop), "price": price})
     return cut(table.mask(random.random(table.shape) < random.choice([0, 0.1])), y)
+
+
+@family
+def tagged(random):
+    """One to three questions run together, or vectors added up, with the labels of all."""
+    rows, classes = TEST_ROWS + random.choice([500, 3000]), random.choice([15, 80])
+    used = random.random((rows, 3)) < [1, 0.6, 0.3]
+    X, y = Language(random).questions(3 * rows, classes)
+    y = np.unique(y, return_inverse=True)[1].reshape(-1, 3)
+    if random.integers(2):
+        X = np.where(used, X.reshape(-1, 3) + " ", "").sum(axis=1)
+    else:
+        X = (random.normal(size=(classes, 48))[y] * used[:, :, None]).sum(axis=1)
+        X += 2.5 * random.normal(size=X.shape)
+    return cut(X, (np.eye(classes, dtype=int)[y] * used[:, :, None]).max(axis=1))

@@ -11,6 +11,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import KBinsDiscretizer, OneHotEncoder, StandardScaler, normalize
 from sklearn.svm import LinearSVC
@@ -35,18 +36,28 @@ class Verdict:
 
 def judge(draw: Draw) -> Verdict:
     with warnings.catch_warnings(action="ignore"):
-        best, name = max((np.mean(labels == draw.test_y), name) for name, labels in baselines(draw))
+        best, name = max((right(labels, draw).mean(), name) for name, labels in baselines(draw))
     model = ManyClassClassifier(n_jobs=1).fit(draw.X, draw.y).model_
     found = model.predict(draw.test_X, 1)
-    top1, confidence = np.mean(found.labels[:, 0] == draw.test_y), found.probabilities.mean()
+    top1, confidence = right(found.labels[:, 0], draw).mean(), found.probabilities.mean()
+    deserved = top1
+    if found.tags is not None:  # Each tag has a probability of its own.
+        confidence = np.concatenate(found.tag_probabilities).mean()
+        deserved = np.concatenate([*map(np.take, draw.test_y, found.tags, strict=True)]).mean()
     faults = {"behind": top1 < best - MOST_BEHIND}
     figures = f"top-1 {top1:.3f}, {name} {best:.3f}, confidence {confidence:.2f}"
     if len(draw.y) - len(model.classes) >= _TELLING:
         rejected = model.rejecting(ASKED).predict(draw.test_X, 1).rejected.mean()
-        faults["misjudged"] = abs(confidence - top1) > MOST_MISJUDGED
+        faults["misjudged"] = abs(confidence - deserved) > MOST_MISJUDGED
         faults["rejection"] = not LEAST_REJECTED * (not draw.recurring) <= rejected <= MOST_REJECTED
         figures += f", rejected {rejected:.3f}"
     return Verdict([fault for fault, found in faults.items() if found], best - top1, figures)
+
+
+def right(labels: np.ndarray, draw: Draw) -> np.ndarray:
+    """Several labels a row come as a 0/1 matrix, and any of them counts."""
+    y = draw.test_y
+    return labels == y if y.ndim == 1 else y[np.arange(len(y)), labels]
 
 
 def baselines(draw: Draw) -> Iterator[tuple[str, np.ndarray]]:
@@ -67,6 +78,10 @@ def baselines(draw: Draw) -> Iterator[tuple[str, np.ndarray]]:
         X, test_X = features.fit_transform(X), features.transform(test_X)
     elif X.dtype == object:
         X, test_X = words.fit_transform(X), words.transform(test_X)
+    if y.ndim == 2:
+        each = OneVsRestClassifier(LogisticRegression(C=10 if sparse.issparse(X) else 0.01))
+        yield "one-vs-rest", each.fit(X, y).predict_proba(test_X).argmax(axis=1)
+        return
     if sparse.issparse(X):
         X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)
         peers["SVM"] = LinearSVC()
