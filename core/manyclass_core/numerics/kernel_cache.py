@@ -59,7 +59,10 @@ class KernelCache(NullCache):  # type: ignore[misc]
     def _path(self, signature: Any, codegen: Any) -> Path:
         function = self._function
         variant = function.__qualname__, signature, codegen.magic_tuple(), sys.version_info[:2]
-        key = sha256(repr(variant).encode()).hexdigest()[:16]
+        # Kernels made for different widths differ only in these, and must not evict each other.
+        cells = (cell.cell_contents for cell in function.__closure__ or ())
+        numbers = [value for value in cells if isinstance(value, Number)]
+        key = sha256(repr((variant, numbers)).encode()).hexdigest()[:16]
         name = f"{Path(function.__code__.co_filename).stem}.{function.__name__}.{key}.nbc"
         return Path(self._format.locator.get_cache_path(), name)
 
