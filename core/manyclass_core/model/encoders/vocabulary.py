@@ -13,6 +13,8 @@ from manyclass_core.numerics.arrays import Array, Arrays, Matrix
 
 # How much a pair of sparse features counts, beside a single one that is as rare.
 _PAIR_EMPHASIS = 0.3
+# A feature's unit is its least value, which for a count is 1; but no finer a share of a usual one.
+_FINEST = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +23,13 @@ class Usage:
 
     keys: Array  # increasing
     rows: Array
-    moments: Array  # keys × (Σ value, Σ value²), or keys × 0 for text, whose counts need no unit
+    moments: Array  # keys × (Σ value, Σ value², least |value|), or keys × 0 for text
 
     @classmethod
     def of(cls, tally: Tally, text: bool) -> Self:
-        starts = tally.values.indptr
-        values = tally.values.data[:, None] ** np.arange(1.0, 1 if text else 3)
-        return cls(tally.keys, np.diff(starts), np.add.reduceat(values, starts[:-1]))
+        starts, values = tally.values.indptr, tally.values.data[:, None]
+        values = values[:, :0] if text else np.hstack([values ** [1.0, 2.0], np.abs(values)])
+        return cls(tally.keys, np.diff(starts), _moments(values, starts))
 
     @classmethod
     def total(cls, parts: list[Self]) -> Self:
@@ -36,7 +38,7 @@ class Usage:
         keys, bounds = runs_of(keys[order])
         rows = np.concatenate([part.rows for part in parts])[order]
         moments = np.concatenate([part.moments for part in parts])[order]
-        return cls(keys, np.add.reduceat(rows, bounds[:-1]), np.add.reduceat(moments, bounds[:-1]))
+        return cls(keys, np.add.reduceat(rows, bounds[:-1]), _moments(moments, bounds))
 
     def __getitem__(self, chosen: Array) -> Self:
         return type(self)(self.keys[chosen], self.rows[chosen], self.moments[chosen])
@@ -47,6 +49,11 @@ class Usage:
         if len(self.keys) > count:
             chosen[np.argsort(-self.rows, kind="stable")[:count]] = True
         return chosen
+
+
+def _moments(parts: Array, bounds: Array) -> Array:
+    sums, least = parts[:, :2], parts[:, 2:]
+    return np.hstack([np.add.reduceat(sums, bounds[:-1]), np.minimum.reduceat(least, bounds[:-1])])
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,10 +83,12 @@ class Vocabulary:
             weights *= emphasis(usage.keys) * np.maximum(1 - usage.rows / rows, 0.02)
             return cls(*known, weights, usage.moments)
         weights[usage.keys < CONSTANT] *= _PAIR_EMPHASIS
-        means, squares = usage.moments.T / usage.rows
+        (means, squares), least = usage.moments.T[:2] / usage.rows, usage.moments[:, 2]
+        variances = squares - means**2
         # Centring would fill the zeros of any feature that has some.
-        centres = np.where((usage.rows >= rows) & (squares - means**2 > 1e-13 * squares), means, 0)
-        scales = np.column_stack([centres, np.sqrt(squares - centres**2)])
+        offset = (usage.rows >= rows) & (variances > 1e-13 * squares) & (least**2 > variances)
+        units = np.sqrt(np.where(offset, variances, np.maximum(least**2, _FINEST**2 * squares)))
+        scales = np.column_stack([means * offset, units])
         return cls(*known, weights, scales)
 
     @classmethod

@@ -52,7 +52,7 @@ def train_term(
     # A feature speaks for a class as far as it is that class's own, much as in NB-SVM (Wang and
     # Manning, 2012). That also keeps a new class off the features of old ones, whose rows are gone.
     sizes = np.abs(sums.data)
-    rates = np.sqrt(sizes / np.repeat(term.feature_mass, np.diff(sums.indptr)))
+    rates = (sizes / np.repeat(term.feature_mass, np.diff(sums.indptr))) ** ascent.trust
     rates = (rates * (sizes.sum() / (rates @ sizes))).astype(bfloat16)
     trained = (term.trained if len(term.trained) else np.zeros(sums.nnz)).astype(bfloat16)
     for _ in range(ascent.rounds):

@@ -52,7 +52,7 @@ class CountFeatures(Task, kind="sparse.count_features"):
 
     def may_return(self) -> Shapes:
         counts: Shapes = dict.fromkeys(("keys", "rows"), (MOST_FEATURES,))
-        return counts | {"moments": (MOST_FEATURES, 2), "characters": (_CHARACTERS,)}
+        return counts | {"moments": (MOST_FEATURES, 3), "characters": (_CHARACTERS,)}
 
     def perform(self, work: Work) -> Update:
         if not (found := self.rows.tallies(work)):

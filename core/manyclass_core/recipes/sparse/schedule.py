@@ -37,6 +37,7 @@ class Ascent:
     rounds: int
     passes: int  # in each
     ridge: float
+    trust: float  # the power of a class's share of a feature; the more noise, the less it says
 
 
 @dataclass(frozen=True)
@@ -96,4 +97,4 @@ class Schedule:
         listed = max(round(_LISTED * self.labels_a_row), _FEW_LISTED // self.rows)
         noise, rounds = min(max(unexplained, 1 / 4), 3 / 4), min(shards, 2)
         ridge = noise / (1 - noise) / copies**2
-        return Ascent(min(listed, self.classes), rounds, _SWEEPS // rounds, ridge)
+        return Ascent(min(listed, self.classes), rounds, _SWEEPS // rounds, ridge, 3 / 4 - noise)

@@ -2,7 +2,10 @@ import numpy as np
 import pytest
 from scipy import sparse
 from scipy.special import softmax
+from sklearn.feature_extraction.text import TfidfTransformer
+from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import MultinomialNB
+from sklearn.pipeline import make_pipeline
 
 from manyclass_core.data.objects import as_rows
 from manyclass_core.data.read import read_rows
@@ -150,6 +153,17 @@ def test_short_sparse_rows_are_told_apart_by_pairs_of_features():
     codes = np.random.default_rng(0).integers(10, size=(3000, 2))
     X, y = sparse.csr_array(np.eye(10)[codes].reshape(-1, 20)), codes.sum(axis=1) % 4
     assert top1(fit(X[:1500], y[:1500]).best, X[1500:], y[1500:]) > 0.98
+
+
+def test_long_documents_with_few_to_a_class_do_as_well_as_under_logistic_regression():
+    random, y = np.random.default_rng(0), np.arange(1160) % 40
+    words = random.lognormal(0, 0.8, (40, 3000)) / np.arange(1, 3001)
+    topics = random.dirichlet(np.full(20, 0.1), len(y)) @ random.dirichlet(np.full(3000, 0.02), 20)
+    chances = 0.6 * words[y] / words.sum(axis=1)[y, None] + 0.4 * topics
+    X = sparse.csr_array(random.multinomial(300, chances).astype(np.float32))
+    peer = make_pipeline(TfidfTransformer(sublinear_tf=True), LogisticRegression(C=10))
+    best = peer.fit(X[:160], y[:160]).score(X[160:], y[160:])
+    assert top1(fit(X[:160], y[:160]).best, X[160:], y[160:]) > best - 0.03
 
 
 def test_a_row_with_several_labels_teaches_each():
