@@ -79,7 +79,7 @@ def baselines(draw: Draw) -> Iterator[tuple[str, np.ndarray]]:
     elif X.dtype == object:
         X, test_X = words.fit_transform(X), words.transform(test_X)
     if y.ndim == 2:
-        each = OneVsRestClassifier(LogisticRegression(C=10 if sparse.issparse(X) else 0.01))
+        each = OneVsRestClassifier(LogisticRegression(alpha=0.1 if sparse.issparse(X) else 100))
         yield "one-vs-rest", each.fit(X, y).predict_proba(test_X).argmax(axis=1)
         return
     if sparse.issparse(X):

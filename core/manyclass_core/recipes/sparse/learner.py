@@ -41,7 +41,7 @@ from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import SampledLogits, Validation
 
 # A pass is worth another if it cuts the validation loss by this share.
-_WORTHWHILE = 0.015
+_WORTHWHILE = 0.005
 # Large enough that a rare feature moves by its gradient, and not by a whole step at first sight.
 _FIRST_ACCUMULATOR = 0.3
 # The encoder's scale usually falls to about this share once the sparse term speaks too.

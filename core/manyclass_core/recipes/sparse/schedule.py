@@ -20,8 +20,8 @@ _FEW_CLASSES = 512
 # Batches and rounds of fewer rows than these gain nothing, and are all overhead.
 _LEAST_BATCH, _LEAST_ROUND = 32, 1000
 
-# Shortlisting scores every class. It is done if that takes no longer than a pass, or only seconds.
-_CLASSES_A_PASS, _FEW_SCORES = 4096, 1 << 31
+# Shortlisting scores every class. It is done if that takes no longer than a pass, or a second.
+_CLASSES_A_PASS, _FEW_SCORES = 4096, 1 << 29
 # A shortlist has this many classes for each label, or more if all together have few.
 _LISTED, _FEW_LISTED = 8, 50_000
 _SWEEPS = 4

@@ -161,7 +161,7 @@ def test_long_documents_with_few_to_a_class_do_as_well_as_under_logistic_regress
     topics = random.dirichlet(np.full(20, 0.1), len(y)) @ random.dirichlet(np.full(3000, 0.02), 20)
     chances = 0.6 * words[y] / words.sum(axis=1)[y, None] + 0.4 * topics
     X = sparse.csr_array(random.multinomial(300, chances).astype(np.float32))
-    peer = make_pipeline(TfidfTransformer(sublinear_tf=True), LogisticRegression(C=10))
+    peer = make_pipeline(TfidfTransformer(sublinear_tf=True), LogisticRegression(alpha=0.1))
     best = peer.fit(X[:160], y[:160]).score(X[160:], y[160:])
     assert top1(fit(X[:160], y[:160]).best, X[160:], y[160:]) > best - 0.03
 
