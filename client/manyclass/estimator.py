@@ -55,6 +55,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         Finish in about this many seconds.
     class_weight : "balanced", dict or None
         Weigh all classes equally, or each as the dict says.
+    precision : float or None
+        Have `model_.predict` mark rows as `accepted`, so that this share of those are right.
     warm_start : bool
         Let `fit` continue the fitted model. Classes match by label, and old ones are kept.
     n_jobs : int or None
@@ -85,6 +87,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         classes: Any = None,
         time_limit: float | None = None,
         class_weight: Any = None,
+        precision: float | None = None,
         warm_start: bool = False,
         n_jobs: int | None = None,
         shards: int | None = None,
@@ -96,6 +99,7 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.classes = classes
         self.time_limit = time_limit
         self.class_weight = class_weight
+        self.precision = precision
         self.warm_start = warm_start
         self.n_jobs = n_jobs
         self.shards = shards
@@ -256,7 +260,8 @@ class ManyClassClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not isinstance(seed, Integral):
             seed = check_random_state(seed).randint(2**31 - 1)
         balanced = self.class_weight if isinstance(self.class_weight, str) else None
-        return Settings(self.method, int(seed), self.time_limit, cast(Any, balanced))
+        chosen = self.time_limit, cast(Any, balanced), self.precision
+        return Settings(self.method, int(seed), *chosen)
 
     def _train(self, rows: Rows, init: Model | None) -> Model:
         settings = self._settings()

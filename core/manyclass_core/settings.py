@@ -45,6 +45,7 @@ class Settings:
     seed: int = 0
     time_limit: float | None = None
     class_weight: Literal["balanced"] | None = None
+    precision: float | None = None  # how often the rows marked as accepted are to be right
     link_speed: float | None = None  # Mbit/s at the server; a slow link gets fewer, longer rounds
 
     # For experiments on dense rows, under either method.
@@ -156,6 +157,8 @@ def _check_value(name: str, value: object) -> None:
         wanted = f"a whole number from 1 to {_COUNTS[name]:,}"
     elif name in _POSITIVE:
         fits, wanted = 0 < number < math.inf, "above 0"
+    elif name == "precision":
+        fits, wanted = 0 < number < 1, "above 0 and below 1"
     elif name == "decay":
         fits, wanted = 0 <= number <= 1, "from 0 to 1"
     else:

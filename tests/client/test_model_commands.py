@@ -8,6 +8,7 @@ from typer.testing import CliRunner
 
 from manyclass import InputError, Model
 from manyclass.cli.main import app
+from tests.client.commands import service
 from tests.core.fitting import blobs, fit, top1
 
 X, CODES = blobs(1000, 5, 6, noise=0.2)
@@ -83,6 +84,21 @@ def test_a_saved_reject_rate_catches_unseen_labels(known, fewest):
     assert fewest <= rejection["known_turned_away"] < 120
 
 
+def test_a_saved_precision_is_heeded_until_the_classes_change():
+    new, codes = blobs(500, 5, 6, noise=0.2, seed=1)
+    np.savez("test.npz", X=new, y=np.array(["007", "7", "a b", "字", "new"])[codes])
+    assert "of new rows are accepted" in run("accept model 0.9 --out sure --known test.npz")
+    acceptance = json.loads(run("evaluate sure test.npz --json"))["acceptance"]
+    assert acceptance["precision"] > 0.9
+    accepted = [json.loads(line)["accepted"] for line in run("predict sure test.npz").splitlines()]
+    assert 0 < np.mean(accepted) == pytest.approx(acceptance["coverage"])
+    with service("sure") as served:
+        answer = served.post("/api/v1/top_k", json={"rows": new[:200].tolist()}).json()
+    assert [own["accepted"] for own in answer["predictions"]] == accepted[:200]
+    run("remove-classes sure 7 --out fewer")
+    assert "0.9: not measured, so no rows are accepted" in run("inspect fewer")
+
+
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
@@ -93,6 +109,7 @@ def test_a_saved_reject_rate_catches_unseen_labels(known, fewest):
         ("remove-classes model --out model", "name the classes"),
         ("remove-classes model 07 --out model", "no class '07'"),
         ("reject model 5 --out model", "below 1"),
+        ("accept model 95 --out model", "below 1"),
         ("inspect old.csv", "not a safetensors file"),
     ],
 )

@@ -27,6 +27,10 @@ def _settings(
     class_weight: Annotated[
         Literal["balanced"] | None, typer.Option(help="Weigh all classes equally.")
     ] = None,
+    precision: Annotated[
+        float | None,
+        typer.Option(metavar="P", help="Mark rows as accepted, so that this share are right."),
+    ] = None,
     link_speed: Annotated[
         float | None,
         typer.Option(

@@ -34,6 +34,13 @@ _RELOAD_SECONDS = 0.25
 NewModel = Annotated[
     Path, typer.Option(metavar="MODEL", help="The file to write, which may be MODEL itself.")
 ]
+Known = Annotated[
+    list[Path] | None,
+    typer.Option(
+        metavar="DATA",
+        help="Labelled rows that the model did not train on. [default: its validation rows]",
+    ),
+]
 
 
 @commands.command()
@@ -141,13 +148,7 @@ def reject(
     ],
     options: ReadOptions,
     out: NewModel,
-    known: Annotated[
-        list[Path] | None,
-        typer.Option(
-            metavar="DATA",
-            help="Labelled rows that the model did not train on. [default: its validation rows]",
-        ),
-    ] = None,
+    known: Known = None,
 ) -> None:
     """Save a model that answers "none of these" to unfamiliar rows."""
     check_output(out, known or [])
@@ -155,6 +156,31 @@ def reject(
     if known:
         model = model.familiar_with(_read_for(model, known, options))
     model.rejecting(rate).save(out)
+    print(f"Wrote {out}")
+
+
+@commands.command()
+@with_read_options
+def accept(
+    model_path: ModelPath,
+    precision: Annotated[
+        float,
+        typer.Argument(metavar="PRECISION", help="How often accepted rows are right; 0 for none."),
+    ],
+    options: ReadOptions,
+    out: NewModel,
+    known: Known = None,
+) -> None:
+    """Save a model that marks the predictions which may pass without review."""
+    from manyclass_core.model.acceptance import outlook
+
+    check_output(out, known or [])
+    model = load_model(model_path)
+    if known:
+        model = model.measured_on(_read_for(model, known, options))
+    model.accepting(precision).save(out)
+    if precision:
+        print(outlook(model.acceptance, precision))
     print(f"Wrote {out}")
 
 
@@ -202,7 +228,11 @@ def _read_for(model: Model, data: list[Path], options: ReadOptions) -> Rows:
 
 
 def _save_changed(before: Model, after: Model, out: Path) -> None:
+    from manyclass_core.model.acceptance import outlook
+
     after.save(out)
+    if after.precision and after.acceptance is None:
+        print(f"manyclass: {outlook(None, after.precision)}", file=sys.stderr)
     print(f"Wrote {out}: {len(after.classes):,} classes, from {len(before.classes):,}")
 
 
@@ -236,6 +266,10 @@ def _in_words(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "commonest", ", ".join(commonest)
     unset = "none" if summary.can_reject else "none, and no validation rows to set one by"
     yield "reject rate", str(summary.reject or unset)
+    if summary.precision:
+        share = summary.coverage
+        accepted = "not measured, so no rows" if share is None else f"about {share:.0%} of rows"
+        yield "precision", f"{summary.precision}: {accepted} are accepted"
     yield "weights", f"{summary.weight_bits} bits"
     if (index := summary.index) is None:
         yield "index", "none: every class is scored"

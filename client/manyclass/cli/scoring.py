@@ -158,6 +158,9 @@ def _in_words(scores: dict[str, Any]) -> Iterator[str]:
     for name in ("precision", "recall", "nDCG", "PSP"):
         at = scores[f"{name.lower()}_at"]
         yield from (line(f"{name} at {k}", value) for k, value in at.items())
+    if acceptance := scores.get("acceptance"):
+        yield line("accepted", acceptance["coverage"])
+        yield line("  right among those", acceptance["precision"])
     if rejection := scores.get("rejection"):
         yield (
             "\nAt a reject rate of {rate}, {unseen_caught:,} of {unseen_rows:,} unseen rows are "

@@ -9,6 +9,7 @@ import numpy as np
 
 from manyclass_core.data.checks import located
 from manyclass_core.data.gathering import gather
+from manyclass_core.data.labels import UNKNOWN, positions, unseen_share
 from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.objects import as_rows, is_table
 from manyclass_core.data.options import ReadOptions
@@ -49,6 +50,11 @@ def like(features: Features, descriptions: Rows) -> Rows:
 
 def with_descriptions(rows: Rows, descriptions: Rows) -> Rows:
     more, count = like(rows.features, descriptions), len(descriptions)
+    if rows.labels and descriptions.labels:  # Once they are joined, a run cannot tell them apart.
+        counts = np.bincount(rows.labels.codes.values, minlength=len(rows.labels.names))
+        described = positions(descriptions.labels.names, rows.labels.names)
+        unseen = unseen_share(counts, described[described != UNKNOWN])
+        rows = replace(rows, reading={**rows.reading, "unseen": unseen})
     more = replace(more, columns=rows.columns, reading=rows.reading)
     if rows.weights is not None:
         usual = rows.weights.sum(dtype=float) / max(np.count_nonzero(rows.weights), 1)

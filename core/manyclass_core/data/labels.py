@@ -52,6 +52,14 @@ def matches(names: Array, classes: Array) -> Array:
     return positions(_without_points(names), _without_points(classes))
 
 
+def unseen_share(counts: Array, known: Array) -> float:
+    """Good-Turing: new rows bring a new class as often as these rows are alone in theirs.
+
+    `known` holds the positions of classes that would be there without any of these rows.
+    """
+    return float(np.count_nonzero(np.delete(counts, known) == 1) / max(counts.sum(), 1))
+
+
 def _without_points(names: Array) -> Array:
     if names.dtype == object and all(map(WHOLE_FLOAT.fullmatch, names)):
         return np.array([name.partition(".")[0] for name in names], object)

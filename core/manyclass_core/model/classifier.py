@@ -1,5 +1,6 @@
 """What a model consists of: an encoder, then one weight row and one bias a class."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -8,6 +9,8 @@ import numpy as np
 from manyclass_core.data.options import Kind, Reading, ReadOptions
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.data.rows import Features, Sparse
+from manyclass_core.errors import InputError
+from manyclass_core.model.acceptance import Acceptance
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.encoders.dense import DenseEncoder
 from manyclass_core.model.encoders.inputs import Inputs
@@ -39,6 +42,8 @@ class Classifier:
     network: Arrays = field(default_factory=dict)  # a PyTorch backbone that makes the features
     reading: Reading = field(default_factory=dict)  # its label column, and how rows were read
     tagger: Tagger | None = None  # of a model that was trained on several labels a row
+    acceptance: Acceptance | None = None  # None unless held-out rows have judged this very model
+    precision: float | None = None  # how often accepted rows are to be right
 
     @property
     def kind(self) -> Kind:
@@ -48,6 +53,13 @@ class Classifier:
     def searcher(self) -> Searcher | None:
         """If the model has an index."""
         return Searcher.of(self.weights, self.bias)
+
+    @cached_property
+    def threshold(self) -> float:
+        """The least score of an accepted row. Infinite if none can be accepted."""
+        if self.precision is None:
+            raise InputError("the model has no precision to accept rows at: see `accepting`")
+        return self.acceptance.at(self.precision)[0] if self.acceptance else math.inf
 
     @property
     def inputs(self) -> Inputs | None:

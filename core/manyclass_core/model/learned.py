@@ -3,11 +3,13 @@
 An example's key is the high bits of its row's hash, over its class's position.
 """
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from manyclass_core.data.labels import UNKNOWN
+from manyclass_core.data.mixed import Mixed
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features, Sparse
 from manyclass_core.numerics.arrays import Array
@@ -22,6 +24,9 @@ MOST_KEYS = 1 << 23
 
 def hashes_of(features: Features) -> Array:
     """Of each row, as uint64. Saved models depend on these."""
+    if isinstance(features, Mixed):
+        each = map(hashes_of, features.given.values())
+        return reduce(lambda some, more: some * u64(0x9E3779B97F4A7C15) + more, each)
     words = words_of(features)
     places = np.arange(1, len(words.values) + 1) - np.repeat(words.starts[:-1], words.lengths)
     sums = np.zeros(len(places) + 1, u64)

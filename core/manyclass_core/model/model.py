@@ -13,8 +13,10 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError
 from manyclass_core.model import export, storage
+from manyclass_core.model.acceptance import Acceptance
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.familiarity import LEAST_ROWS, Familiarity
+from manyclass_core.model.learned import hashes_of, recalled
 from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.ranking import Ranking, rank
 from manyclass_core.model.shortlist import all_logits
@@ -42,7 +44,8 @@ class Model(Classifier):
     def predict(self, X: Any, k: int = 5, exact: bool = False) -> Ranking:
         """The top k `labels` and `probabilities`, with each row's `familiarity` and `rejected`.
 
-        A model trained on several labels a row also gives `tags` and `tag_probabilities`.
+        A model trained on several labels a row also gives `tags` and `tag_probabilities`, and
+        one with a precision gives `accepted`.
         """
         return self.rank(as_rows(X, options=self.read_options()).features, k, exact=exact)
 
@@ -96,6 +99,39 @@ class Model(Classifier):
                 "give it some with `manyclass reject MODEL RATE --known DATA`"
             )
         return replace(self, reject=rate or None)
+
+    def measured_on(self, X: Any, y: Any = None) -> Self:
+        """This model, with its precision measured on labelled rows like those that it will meet.
+
+        Rows of classes that it lacks count as wrong. Rows that it trained on are left out.
+        """
+        rows = as_rows(X, y, options=self.read_options())
+        if rows.labels is None:
+            raise InputError("the known rows need labels")
+        used = rows.labels.codes.lengths > 0
+        if self.learned is not None:
+            used &= recalled(hashes_of(rows.features), self.learned).lengths == 0
+        truth, ranking = rows.labels.coded_as(self.classes), self.rank(rows.features, 1)
+        right = np.zeros(len(rows), np.bool_)
+        right[truth.owners[ranking.positions[truth.owners, 0] == truth.values]] = True
+        weights = used * (1.0 if rows.weights is None else rows.weights)
+        if (acceptance := Acceptance.fit(ranking.sureness, right, weights)) is None:
+            raise InputError(
+                f"{LEAST_ROWS} labelled rows that the model did not train on are needed, "
+                f"not {np.count_nonzero(weights)}"
+            )
+        return replace(self, acceptance=acceptance)
+
+    def accepting(self, precision: float | None) -> Self:
+        """This model, set to mark rows as `accepted` so that this share of those are right."""
+        if precision is not None and not 0 <= precision < 1:
+            raise InputError(f"the precision must be at least 0 and below 1, not {precision}")
+        if precision and self.acceptance is None:
+            raise InputError(
+                "the model's precision has not been measured on held-out rows; "
+                "give it some with `manyclass accept MODEL PRECISION --known DATA`"
+            )
+        return replace(self, precision=float(precision) if precision else None)
 
     def without_index(self) -> Self:
         """This model, set to score every class always."""

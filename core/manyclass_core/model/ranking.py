@@ -9,6 +9,7 @@ from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.data.rows import Features
 from manyclass_core.errors import InputError, RowError
+from manyclass_core.model.acceptance import cues_for
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.cores import on_all_cores
 from manyclass_core.model.encoders.base import Encoded
@@ -80,6 +81,18 @@ class Ranking(Shortlist):
     @cached_property
     def rejected(self) -> Array:
         return self.familiarity < (self.model.reject or 0)
+
+    @property
+    def sureness(self) -> Array:
+        return cues_for(self.probabilities[:, 0], self.logits[:, 0])
+
+    @cached_property
+    def accepted(self) -> Array:
+        """Whether each row's best class may pass without review, at the model's precision."""
+        threshold, curve = self.model.threshold, self.model.acceptance
+        scores = self.sureness @ curve.mix if curve else np.zeros(len(self.lengths))
+        sure: Array = scores >= threshold
+        return sure & ~self.rejected if self.model.reject else sure
 
     @cached_property
     def evidence(self) -> Array:

@@ -12,6 +12,7 @@ from manyclass_core.data.labels import names_from_arrays, names_to_arrays
 from manyclass_core.errors import InputError
 from manyclass_core.io.compression import compressed, expanded
 from manyclass_core.io.tensor_file import load_metadata, load_tensors, save_tensors
+from manyclass_core.model.acceptance import Acceptance
 from manyclass_core.model.classifier import Classifier
 from manyclass_core.model.encoders.base import Encoder
 from manyclass_core.model.encoders.dense import DenseEncoder
@@ -67,6 +68,7 @@ def to_arrays(model: Classifier) -> Arrays:
         "columns": model.columns,
         "encoder": model.encoder.name,
         "enrolment": enrolment_to_json(model.enrolment),
+        "precision": model.precision,
         "reading": dict(model.reading),
         "reject": model.reject,
     }
@@ -78,6 +80,7 @@ def to_arrays(model: Classifier) -> Arrays:
         **prefixed("classes", names_to_arrays(model.classes)),
         **prefixed("encoder", model.encoder.to_arrays()),
         **prefixed("familiarity", model.familiarity.to_arrays() if model.familiarity else {}),
+        **prefixed("acceptance", model.acceptance.to_arrays() if model.acceptance else {}),
         **prefixed("network", model.network),
         **prefixed("tagger", model.tagger.to_arrays() if model.tagger else {}),
         **prefixed("scatter", model.scatter.to_arrays() if model.scatter else {}),
@@ -106,6 +109,8 @@ def from_arrays(arrays: Mapping[str, Array]) -> dict[str, Any]:
         "enrolment": enrolment_from_json(about["enrolment"]),
         "familiarity": Familiarity.from_arrays(familiarity) if familiarity else None,
         "reject": about["reject"],
+        "acceptance": Acceptance.from_arrays(own) if (own := under("acceptance", arrays)) else None,
+        "precision": about.get("precision"),
         "columns": tuple(about["columns"]),
         "reading": dict(about.get("reading", {})),
         "prototypes": Prototypes.from_arrays(prototypes) if prototypes else None,

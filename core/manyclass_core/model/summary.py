@@ -29,6 +29,8 @@ class Summary:
     commonest: dict[str, int]
     can_reject: bool
     reject: float | None
+    precision: float | None
+    coverage: float | None  # the share of rows accepted at it, if that has been measured
     memory_bytes: int
     weight_bits: int
     index: Agreement | None
@@ -40,6 +42,7 @@ class Summary:
         most, median, least = counts[order[[0, len(order) // 2, -1]]].tolist()
         commonest, weights = order[:_COMMONEST], model.weights
         names = as_strings(model.classes[commonest])
+        curve, precision = model.acceptance, model.precision
         return cls(
             kind=model.kind,
             features=len(encoder.centre) if isinstance(encoder, DenseEncoder) else None,
@@ -53,6 +56,8 @@ class Summary:
             commonest=dict(zip(names, counts[commonest].tolist(), strict=True)),
             can_reject=model.familiarity is not None,
             reject=model.reject,
+            precision=precision,
+            coverage=curve.at(precision)[1] if curve and precision else None,
             memory_bytes=sum(array.nbytes for array in model.to_arrays().values()),
             weight_bits=weights.bits if isinstance(weights, QuantisedWeights) else 32,
             index=model.searcher.index.agreement if model.searcher else None,

@@ -61,6 +61,9 @@ class Evaluation:
             self._count(caught=ranking.rejected & unseen, turned_away=ranking.rejected & known)
         sums = self._sums
         sums["rows"] += weights.sum()
+        if self._model.precision is not None:
+            sums["accepted"] += weights @ ranking.accepted
+            sums["accepted", "right"] += weights @ (ranking.accepted & right)
         sums["loss"] -= weights[owners[seen]] @ ranking.true_log_probabilities[seen]
         for k, found in hits.items():
             sums["top", k] += weights @ (found > 0)
@@ -107,6 +110,11 @@ class Evaluation:
                 "unseen_caught": counts["caught"],
                 "known_rows": counts["rows"] - counts["unseen"],
                 "known_turned_away": counts["turned_away"],
+            }
+        if self._model.precision is not None:
+            scores["acceptance"] = {
+                "coverage": mean(sums["accepted"], sums["rows"]),
+                "precision": mean(sums["accepted", "right"], sums["accepted"]),
             }
         return scores
 

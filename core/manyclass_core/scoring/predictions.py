@@ -72,6 +72,8 @@ class Predictions:
         extras = {"familiarity": ranking.familiarity.astype(np.float32)}
         if model.reject is not None:
             extras["rejected"] = ranking.rejected
+        if model.precision is not None:
+            extras["accepted"] = ranking.accepted
         if ranking.tag_positions is not None and ranking.tag_chances is not None:
             tags = Listed(model.classes, ranking.tag_positions, ranking.tag_chances)
         k = ranking.positions.shape[1]

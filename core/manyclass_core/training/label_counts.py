@@ -7,7 +7,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from manyclass_core.data.labels import names_from_arrays, names_to_arrays, positions, union
+from manyclass_core.data.labels import (
+    names_from_arrays,
+    names_to_arrays,
+    positions,
+    union,
+    unseen_share,
+)
 from manyclass_core.data.options import to_remember
 from manyclass_core.data.ragged import Strings
 from manyclass_core.data.rows import Kind, Rows, kind_of
@@ -53,6 +59,8 @@ class Dataset:
     indices: Array | None = None  # of sparse rows that are to train as dense ones
     reject: float | None = None
     representative: bool = True  # whether the rows stand for all the continued model's classes too
+    precision: float | None = None
+    unseen: float = 0.0  # the share of new rows that will be of none of these classes
 
     @property
     def uneven(self) -> bool:
@@ -102,6 +110,9 @@ def count_labels(run: Run) -> Rounds[Dataset]:
     class_weights = 1 / np.where(mass > 0, mass, np.inf) if balanced else np.ones(len(mass))
     class_weights *= counts.sum() / (class_weights @ mass)
 
+    precision = run.settings.precision or (run.init and run.init.precision)
+    known = positions(run.init.classes, classes) if run.init else np.empty(0, np.int32)
+
     progress = run.progress
     progress.rows, progress.unlabelled_rows = int(rows.sum()), int(unlabelled.sum())
     progress.classes, progress.width, progress.shard_rows = len(classes), width, rows.tolist()
@@ -121,6 +132,8 @@ def count_labels(run: Run) -> Rounds[Dataset]:
         machines_of([shard["whereabouts"] for shard in shards]),
         np.sort(np.concatenate(keys)) if len(keys) == len(shards) else None,
         float(counts.sum() / rows.sum()),
+        precision=float(precision) if precision else None,
+        unseen=reading.get("unseen", unseen_share(counts, known)),
     )
 
 

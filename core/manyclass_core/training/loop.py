@@ -17,6 +17,7 @@ from manyclass_core.engine.plan import Next, Rounds, Then, Transition, transitio
 from manyclass_core.engine.progress import Phase
 from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
+from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.calibration import fit_values, modest_temperature
 from manyclass_core.training.folds import PartRun
 from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
@@ -259,17 +260,20 @@ def _finish(run: Run, state: Learner) -> Then:
     tagger = tagger_for(run, state.data, found)
     model = replace(_inheriting(run, state, None), familiarity=familiarity, tagger=tagger)
     model = compacted(run, model, course.compaction)
+    model = measured(model, state.data, found if _has_last_word(run, state) else None)
     run.best = replace(
         model, reject=state.data.reject if familiarity else None, learned=state.data.learned
     )
     run.progress.notes += list(remarks(run, state.data, state.folds, found))
+    note_acceptance(run, state.data)
     run.progress.fraction = 1.0
     return None
 
 
 def _inheriting(run: Run, state: Learner, found: Validation | None) -> Model:
     """Rows of a few classes must not set the familiarity of all."""
-    model, familiarity = state.model(), run.init.familiarity if run.init else None
+    model = measured(state.model(), state.data, None)
+    familiarity = run.init.familiarity if run.init else None
     if found and state.data.representative:
         familiarity = found.familiarity(state.norms()) or familiarity
     reject, tagger = state.data.reject if familiarity else None, tagger_for(run, state.data, None)

@@ -54,6 +54,7 @@ def remove_classes(model: Model, names: Array) -> Model:
         weights=stored_like(model.weights, model.weights[sources]),
         bias=model.bias[sources],
         counts=model.counts[sources],
+        acceptance=None,  # Rows of the classes that have gone may still come, and be accepted.
         prototypes=model.prototypes and model.prototypes.for_classes(sources),
         learned=None if model.learned is None else renumbered(model.learned, places),
     )

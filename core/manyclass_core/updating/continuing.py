@@ -19,6 +19,7 @@ from manyclass_core.model.learned import (
 )
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.indexing import compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run
@@ -42,7 +43,8 @@ def begin(run: Run, state: Dataset) -> Then:
         return Next("dense.begin" if data.kind == "dense" else "sparse.begin", fresh)
     data = _only_new(run, old, data)
     if not data.counts.any():
-        run.best = old
+        run.best = replace(old, precision=data.precision)
+        note_acceptance(run, data)
         run.progress.notes.append(
             "The model has learned all of these rows already, and is unchanged."
         )
@@ -66,7 +68,7 @@ def add_classes(run: Run, state: None) -> Then:
     mass = np.where(data.old_counts > 0, data.mass, np.maximum(data.mass, np.median(old.counts)))
     data = replace(data, mass=mass, representative=False)
     model = yield from (enrol_dense if old.kind == "dense" else enrol_sparse)(run, data, old)
-    model = compacted(run, model, None)
+    model = measured(compacted(run, model, None), data, None)
     run.best = replace(
         model,
         familiarity=old.familiarity,

@@ -50,6 +50,7 @@ class Prediction(BaseModel):
     tag_probabilities: list[float] | None = Field(None, description="The chance of each tag.")
     familiarity: float
     rejected: bool | None = Field(None, description="Present if a reject rate is set.")
+    accepted: bool | None = Field(None, description="Present if a precision is set.")
 
 
 class Answer(BaseModel):

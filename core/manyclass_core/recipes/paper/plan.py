@@ -18,6 +18,7 @@ from manyclass_core.recipes.dense.validation import validate
 from manyclass_core.recipes.paper.coordinates import choose_coordinates
 from manyclass_core.recipes.paper.schedule import Schedule
 from manyclass_core.recipes.paper.steps import SgdSteps
+from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.memory import check_memory
 from manyclass_core.training.milestones import Run, is_better, record
@@ -152,7 +153,9 @@ def _reach(run: Run, state: PaperState, name: str, found: Validation | None) -> 
     model = state.model() if is_better(run, score, run.progress.kept) else None
     if model and found:
         model = replace(model, familiarity=found.familiarity(lengths_of(model.weights[:])))
-    record(run, name, score, shard_scores, model)
+    record(run, name, score, shard_scores, model and measured(model, state.data, found))
+    run.progress.notes = []  # Any model may be the last.
+    note_acceptance(run, state.data)
 
 
 def _sgd_round(run: Run, state: PaperState, rule: Rule) -> Rounds[None]:

@@ -19,6 +19,7 @@ from manyclass_core.recipes.parts.sums import Terms, Weights, part_of, weights_o
 from manyclass_core.recipes.parts.survey import find_inputs
 from manyclass_core.recipes.parts.training import Training
 from manyclass_core.recipes.parts.weighing import first_guess, fit_weights, validate
+from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.folds import PartRun
 from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
@@ -151,6 +152,7 @@ def weigh(run: Run, state: Parts) -> Then:
     reject = run.init.reject if run.init and familiarity else None
     model = state.model(weights, tagger_for(run, state.data, found))
     model = replace(model, familiarity=familiarity, reject=reject)
+    model = measured(model, state.data, found)
     chosen = None
     if progress.classes >= LEAST_CLASSES:
         chosen = yield from choose_compaction(
@@ -158,6 +160,7 @@ def weigh(run: Run, state: Parts) -> Then:
         )
     record(run, SUM, *scores_of(found, run.shards), compacted(run, model, chosen))
     progress.notes += remarks(run, state.data, folds, found)
+    note_acceptance(run, state.data)
     progress.fraction = 1.0
     return None
 
@@ -175,4 +178,5 @@ def _keep_unfitted(run: Run, state: Parts) -> None:
     progress.milestones = [own for own in progress.milestones if own.name != SUM]
     record(run, f"{state.runs[-1].part} part", state.runs[-1].score, [], None)
     familiarity, reject = (run.init.familiarity, run.init.reject) if run.init else (None, None)
+    model = measured(model, state.data, None)
     record(run, SUM, None, [], replace(model, familiarity=familiarity, reject=reject))

@@ -45,10 +45,11 @@ def view(work: Work, inputs: Inputs, part: PartName) -> Shard:
             matrix = by_blocks(len(rows), lambda block: inputs.filled(rows.features[block]), 4096)
             return replace(rows, features=matrix, reading={})
         assert isinstance(mixed, Mixed)
+        reading = {name: own for name, own in rows.reading.items() if name == "unseen"}
         if part == "sparse" or tuple(mixed.members) == ("text", "encoded"):  # Nothing is copied.
-            return replace(rows, features=inputs.of(part, mixed), reading={})
+            return replace(rows, features=inputs.of(part, mixed), reading=reading)
         matrix = by_blocks(len(mixed), lambda block: inputs.numeric.matrix(mixed[block]), 4096)
-        return replace(rows, features=matrix, reading={})
+        return replace(rows, features=matrix, reading=reading)
 
     shard = work.shard
     valid = None if shard.valid is None else seen(shard.valid)
