@@ -14,6 +14,7 @@ from manyclass_core.errors import (
 )
 
 if TYPE_CHECKING:
+    from manyclass.auditing import audit
     from manyclass.client import Client
     from manyclass.estimator import ManyClassClassifier as ManyClassClassifier
     from manyclass.local_cluster import LocalCluster
@@ -36,6 +37,7 @@ _MODULES = {
     "RunStatus": "manyclass_core.status",
     "WorkerFiles": "manyclass.sources",
     "WorkerRows": "manyclass.sources",
+    "audit": "manyclass.auditing",
     "compare": "manyclass_core.scoring.comparison",
     "evaluate": "manyclass_core.scoring.review",
 }
@@ -57,6 +59,7 @@ __all__ = [
     "UnreachableError",
     "WorkerFiles",
     "WorkerRows",
+    "audit",
     "compare",
     "evaluate",
 ]

@@ -41,6 +41,9 @@ Shards = Annotated[
         metavar="K", help="Parts of the data. [default: one a worker; 8 or more remotely]"
     ),
 ]
+Encoder = Annotated[
+    str | None, typer.Option(metavar="NAME|FOLDER", help="A pretrained text or image encoder.")
+]
 Report = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Save the run's dashboard as one HTML file.")
 ]
@@ -64,10 +67,7 @@ def train(
         Path | None, typer.Option(metavar="FILE", help="As --labels, for the validation rows.")
     ] = None,
     init: Annotated[Path | None, typer.Option(metavar="MODEL", help="Continue this model.")] = None,
-    encoder: Annotated[
-        str | None,
-        typer.Option(metavar="NAME|FOLDER", help="A pretrained text or image encoder."),
-    ] = None,
+    encoder: Encoder = None,
     classes: Classes = None,
     reject: Annotated[
         float | None,
@@ -103,8 +103,8 @@ def train(
     if reject is not None and not 0 <= reject < 1:
         raise InputError(f"the reject rate must be at least 0 and below 1, not {reject}")
     if workers is None and not remote.server:
-        workers = 1 if shards == 1 else _workers_for(data)
-    with _client(remote, workers, threads) as (client, cluster):
+        workers = 1 if shards == 1 else workers_for(data)
+    with client_for(remote, workers, threads) as (client, cluster):
         from manyclass.sources import WorkerFiles
 
         run = client.train(
@@ -143,7 +143,7 @@ def demo(
     if out:
         check_output(out, [])
     _check_report(report, [], out)
-    with _client(remote, workers, None) as (client, cluster):
+    with client_for(remote, workers, None) as (client, cluster):
         from manyclass_core.data.synthetic import demo_rows
 
         rows, test = demo_rows()
@@ -164,7 +164,7 @@ def demo(
 
 
 @contextmanager
-def _client(
+def client_for(
     remote: Remote, workers: int | None, threads: int | None
 ) -> Iterator[tuple[Client, LocalCluster | None]]:
     if remote.server:
@@ -250,7 +250,7 @@ def _check_report(report: Path | None, inputs: Sequence[Path], *models: Path | N
         raise InputError(f"--report {report} would overwrite a model")
 
 
-def _workers_for(paths: Sequence[Path]) -> int | None:
+def workers_for(paths: Sequence[Path]) -> int | None:
     size = sum(path.stat().st_size if path.is_file() else math.inf for path in paths)
     fewer = (min(count, usable_cpus()) for most, count in _FEW_WORKERS.items() if size < most)
     return next(fewer, None)
