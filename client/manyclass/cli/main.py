@@ -51,4 +51,6 @@ def main() -> None:
         print(f"manyclass: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
     finally:
-        gc.freeze()  # Python would search every library's objects for garbage as it exits.
+        # Python would search every library's objects for garbage as it exits. PyTorch counts on it.
+        if "torch" not in sys.modules:
+            gc.freeze()

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from functools import cache
-from itertools import batched
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Self
 
@@ -27,8 +27,8 @@ from manyclass_core.numerics.arrays import Array
 if TYPE_CHECKING:
     from manyclass_core.model.pretrained.networks import Network
 
-# So many inputs are encoded, cached and counted at a time.
-_AT_ONCE = {"text": 512, "image": 64}
+# Inputs are encoded, cached and counted by about so many bytes at a time, within these bounds.
+_BYTES, _AT_ONCE = 1 << 16, {"text": (64, 2048), "image": (32, 32)}
 
 _running = threading.Lock()  # It takes every core, and a tokenizer serves one thread.
 
@@ -106,7 +106,12 @@ class Pretrained:
         return vectors.reshape(len(keys), -1)[owners]
 
     def _encoded(self, inputs: Strings, rows: Mapping[bytes, int]) -> Iterator[dict[bytes, bytes]]:
-        parts = list(batched(rows, _AT_ONCE[self.takes], strict=False))
+        parts, rest = [], iter(rows)  # The longest come first.
+        for key in rest:
+            count = np.clip(
+                _BYTES // max(len(inputs.bytes_of(rows[key])), 1), *_AT_ONCE[self.takes]
+            )
+            parts.append([key, *islice(rest, count - 1)])
         for keys in _shown(parts, f"Encoding {len(rows):,} {self.takes}s") if parts[2:] else parts:
             with _running:
                 vectors = _network(self)([inputs.bytes_of(rows[key]) for key in keys])

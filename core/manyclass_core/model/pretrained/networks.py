@@ -45,8 +45,8 @@ def _for_text(folder: Path, device: torch.device) -> Callable[[Sequence[bytes]],
     prompt = next(filter(None, (model.prompts.get(name or "") for name in names)), None)
 
     def run(inputs: Sequence[bytes]) -> torch.Tensor:
-        room = _CPU_CHARACTERS * (1 if device.type == "cpu" else _GPU_FACTOR)
-        size = min(max(room // max(1, *map(len, inputs)), 4), 256)
+        factor = 1 if device.type == "cpu" else _GPU_FACTOR
+        size = min(max(factor * _CPU_CHARACTERS // max(1, *map(len, inputs)), 4), 128 * factor)
         texts = [text.decode() for text in inputs]
         return model.encode(
             texts, prompt=prompt, batch_size=size, convert_to_tensor=True, show_progress_bar=False
