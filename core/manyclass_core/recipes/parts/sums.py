@@ -33,6 +33,8 @@ class Terms:
             parts[name] = Part(encoder, weight, own.bias, bias_weight, own.enrolment)
             bias += bias_weight * own.bias
         if self.nearest or len(parts) > 1:  # A lone part keeps its weights, and their index.
+            # A constant changes no probability, but would shift familiarity from fold to fold.
+            bias -= np.average(bias, weights=last.counts)
             matrix = np.hstack([np.asarray(own.weights) for own in self.models.values()])
             matrix *= np.concatenate(
                 [np.full(own.width, own.weight, "f4") for own in parts.values()]

@@ -91,7 +91,7 @@ def test_the_logits_are_the_weighted_sum_of_the_parts(model, tmp_path):
     for name, part in loaded.encoder.parts.items():
         dots = part_of(loaded, name).logits(loaded.inputs.of(name, rows)) - part.bias
         total += part.weight * dots + part.bias_weight * part.bias
-    np.testing.assert_allclose(model.logits(rows), total, rtol=1e-4, atol=1e-3)
+    assert np.ptp(model.logits(rows) - total) < 1e-3
 
 
 def test_a_run_resumed_from_a_checkpoint_gives_the_same_model():
