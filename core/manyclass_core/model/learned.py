@@ -87,12 +87,16 @@ def disputed(ordered: Array) -> float:
     return float(np.mean((rows[1:] == rows[:-1]) & (ordered[1:] != ordered[:-1])))
 
 
-def includes(ordered: Array, keys: Array) -> bool:
-    """Whether each key is among these, which are in increasing order, at least as often."""
+def rows_in(keys: Array) -> Array:
+    rows: Array = keys >> _CLASS_BITS
+    return rows
+
+
+def share_among(keys: Array, ordered: Array) -> float:
+    """Of the keys, where each of these, which are in increasing order, matches only one."""
     distinct, counts = np.unique(keys, return_counts=True)
-    return bool(
-        (ordered.searchsorted(distinct, "right") - ordered.searchsorted(distinct) >= counts).all()
-    )
+    found = ordered.searchsorted(distinct, "right") - ordered.searchsorted(distinct)
+    return float(np.minimum(counts, found).sum() / max(len(keys), 1))
 
 
 def recurrence(ordered: Array) -> float:

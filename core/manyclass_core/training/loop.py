@@ -261,9 +261,7 @@ def _finish(run: Run, state: Learner) -> Then:
     model = replace(_inheriting(run, state, None), familiarity=familiarity, tagger=tagger)
     model = compacted(run, model, course.compaction)
     model = measured(model, state.data, found if _has_last_word(run, state) else None)
-    run.best = replace(
-        model, reject=state.data.reject if familiarity else None, learned=state.data.learned
-    )
+    run.best = replace(model, reject=state.data.reject if familiarity else None)
     run.progress.notes += list(remarks(run, state.data, state.folds, found))
     note_acceptance(run, state.data)
     run.progress.fraction = 1.0
@@ -272,7 +270,7 @@ def _finish(run: Run, state: Learner) -> Then:
 
 def _inheriting(run: Run, state: Learner, found: Validation | None) -> Model:
     """Rows of a few classes must not set the familiarity of all."""
-    model = measured(state.model(), state.data, None)
+    model = measured(replace(state.model(), learned=state.data.learned), state.data, None)
     familiarity = run.init.familiarity if run.init else None
     if found and state.data.representative:
         familiarity = found.familiarity(state.norms()) or familiarity

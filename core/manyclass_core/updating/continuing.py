@@ -6,16 +6,17 @@ from dataclasses import replace
 import numpy as np
 
 from manyclass_core.data.labels import positions
-from manyclass_core.engine.plan import Next, Then, transition
+from manyclass_core.engine.plan import Next, Rounds, Then, transition
 from manyclass_core.errors import InputError
 from manyclass_core.model.enrolment import DenseEnrolment
 from manyclass_core.model.learned import (
     MOST_KEYS,
     among,
     classes_in,
-    includes,
     recurrence,
     renumbered,
+    rows_in,
+    share_among,
 )
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
@@ -24,21 +25,22 @@ from manyclass_core.training.indexing import compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.tagging import tagger_for
-from manyclass_core.updating.dense import continue_dense, enrol_dense
+from manyclass_core.updating.dense import continue_dense, enrol_dense, has_old_means
 from manyclass_core.updating.names import check_spelling
 from manyclass_core.updating.sparse import continue_sparse, enrol_sparse
 
 # The share of the rows that a run's own must speak for, to stand for all classes.
 _LEAST_COVERED = 0.9
+# A file that holds this share of a model's rows, under whatever labels, is theirs, corrected.
+_NEARLY_ALL = 0.99
 
 
 @transition("updating.begin")
 def begin(run: Run, state: Dataset) -> Then:
     assert run.init is not None
     old, data = run.init, _inherit(run.init, state)
-    keys = None if old.learned is None else state.learned
-    if keys is not None and includes(keys, _keys(old, data)):
-        # Every row that the model has learned is here again, so it has nothing to add.
+    if (yield from _holds_old_rows(run, old, data)):
+        run.progress.notes.append("The model's own rows are among these, so it was trained afresh.")
         run.init, fresh = None, replace(state, reject=old.reject, columns=data.columns)
         return Next("dense.begin" if data.kind == "dense" else "sparse.begin", fresh)
     data = _only_new(run, old, data)
@@ -90,6 +92,23 @@ def _inherit(old: Model, data: Dataset) -> Dataset:
     return replace(data, old_counts=counts, columns=data.columns or old.columns, reject=old.reject)
 
 
+def _holds_old_rows(run: Run, old: Model, data: Dataset) -> Rounds[bool]:
+    """Then the model has nothing to add to them."""
+    if not data.counts.all():
+        return False
+    if old.learned is not None and data.learned is not None:
+        return share_among(rows_in(old.learned), rows_in(data.learned)) >= _NEARLY_ALL
+    if (data.counts < data.old_counts).any():
+        return False
+    if old.kind == "dense" and (yield from has_old_means(run, data, old)):
+        return True
+    run.progress.notes.append(
+        "The model does not remember its rows. If they are among these, the scores flatter it: "
+        "train afresh instead."
+    )
+    return False
+
+
 def _keys(old: Model, data: Dataset) -> Array:
     assert old.learned is not None
     return np.sort(renumbered(old.learned, positions(old.classes, data.classes)))
@@ -101,7 +120,7 @@ def _only_new(run: Run, old: Model, data: Dataset) -> Dataset:
         return replace(data, learned=None if old.learned is None else _keys(old, data))
     again = among(data.learned, keys := _keys(old, data))
     # Where examples recur by nature, a known one is news too; the others are mostly mistakes.
-    if again.mean() < 2 * recurrence(keys) and not includes(keys, data.learned):
+    if again.mean() < 2 * recurrence(keys) and share_among(data.learned, keys) < 1:
         again[:] = False
     counts = data.counts - np.bincount(classes_in(data.learned[again]), minlength=len(data.counts))
     if again.any() and not again.all():

@@ -137,6 +137,23 @@ def enrol_dense(run: Run, data: Dataset, old: Model) -> Rounds[Model]:
     return (yield from ContinuedLearner.fitted(run, data, folds, data.split, origin, 0)).model()
 
 
+def has_old_means(run: Run, data: Dataset, old: Model) -> Rounds[bool]:
+    """Whether the model's rows are among these. The means of its m and their n rows of a class
+    then differ by 1/m − 1/n of a row's variance, and otherwise by 1/m + 1/n."""
+    assert isinstance(old.encoder, DenseEncoder)
+    enrolment, known = DenseEnrolment.of(old.enrolment), old.prototypes
+    if enrolment.trained and known is None:
+        return False
+    classes = known.classes if known else np.arange(len(old.classes))
+    earlier = known.means if known else enrolment.rule.means(old.weights[:], old.counts)
+    origin, _ = yield from _origin(run, data, old)
+    new, _ = yield from gather_statistics(run, data.split, origin)
+    basis = old.encoder.basis / origin.scale[:, None]
+    gaps = new.classes[positions(old.classes, data.classes)[classes]].means @ basis - earlier
+    variance = (new.within @ basis * basis).sum()
+    return bool((gaps**2).sum() < variance * (1 / np.maximum(old.counts[classes], 1)).sum())
+
+
 def _origin(run: Run, data: Dataset, old: Model) -> Rounds[tuple[Origin, Grid]]:
     """The model's centre, and bounds that hold its rows and the new ones."""
     assert isinstance(old.encoder, DenseEncoder)

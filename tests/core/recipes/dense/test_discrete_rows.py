@@ -1,5 +1,7 @@
 """Flags, codes and empty rows recur by nature, which must not be taken for copying."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -69,3 +71,19 @@ def test_a_model_that_began_too_small_to_calibrate_is_calibrated_later():
         weekly.fit(X[week], y[week])
     sureness = weekly.predict_proba(X[:2000]).max(axis=1).mean()
     assert sureness == pytest.approx(weekly.score(X[:2000], y[:2000]), abs=0.15)
+
+
+def test_a_file_with_corrected_labels_replaces_what_was_learned_from_it():
+    X, y = blobs(np.random.default_rng(0), 600, 10, 10, 1)
+    classifier = fit(X, np.where(np.arange(600) < 60, 0, y), warm_start=True).fit(X, y)
+    np.testing.assert_allclose(classifier.predict_proba(X), fit(X, y).predict_proba(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("first", [0, 400])
+def test_a_model_with_no_memory_of_its_rows_counts_each_once(first):
+    y = np.arange(1000) % 50
+    random = np.random.default_rng(0)
+    X = random.normal(size=(50, 32))[y] + 3 * random.normal(size=(1000, 32))
+    classifier = fit(X[:400], y[:400], warm_start=True)
+    classifier.model_ = replace(classifier.model_, learned=None)
+    assert classifier.fit(X[first:], y[first:]).model_.counts.sum() == 1000
