@@ -77,6 +77,8 @@ class Familiarity:
         if sum(map(len, kinds)) < LEAST_ROWS:
             return None
         mix = _separating_direction(*np.concatenate(kinds).transpose(1, 0, 2))
+        # A few rows have no low quantiles to speak of, and one odd one would spare everything.
+        kinds = kinds if min(map(len, kinds)) >= LEAST_ROWS else [np.concatenate(kinds)]
         anything = cls(mix, np.full(min(max(map(len, kinds)), _QUANTILES), np.inf))
         return reduce(cls.sparing, kinds, anything)
 
