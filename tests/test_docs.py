@@ -65,6 +65,7 @@ def samples(tmp_path_factory):
     dump_svmlight_file(X, y, str(folder / "train.svm"))
     (folder / "y.txt").write_text("\n".join(labels))
     (folder / "more.txt").write_text("SKU-1\nSKU-2\n")
+    (folder / "names.csv").write_text("old,new\nSKU-1,SKU-2\n")
     (folder / "questions.txt").write_text(
         "".join(map("__label__{} {}\n".format, labels, texts, strict=True))
     )

@@ -125,3 +125,12 @@ def test_a_file_that_cannot_be_written_is_refused_first(rows, flags, cause):
     Path("y.csv").write_text("1\n")
     with pytest.raises(InputError, match=cause):
         run(f"evaluate good test.npz {flags}")
+
+
+def test_every_format_of_prediction_carries_the_explanation(model, rows):
+    expected = model.explain(rows[0])
+    lines = run("predict good test.npz --top 1 --explain").splitlines()
+    assert [json.loads(line)["explanation"] for line in lines] == expected
+    for suffix, read in (("csv", pd.read_csv), ("parquet", pd.read_parquet)):
+        run(f"predict good test.npz --explain --out why.{suffix}")
+        assert [*map(json.loads, read(f"why.{suffix}").explanation)] == expected

@@ -66,3 +66,27 @@ def tagged(make, rows, classes, seed=0):
         return np.where(used, X.reshape(-1, 3) + " ", "").sum(axis=1), labels
     places = np.nonzero(used)[0], np.flatnonzero(used)
     return sparse.csr_array((np.ones(used.sum()), places), (rows, 3 * rows)) @ X, labels
+
+
+def fit_all(X, y, **settings):
+    """The model of all of a data frame's columns, or of any other rows."""
+    return fit(as_rows(X, y, columns=list(getattr(X, "columns", ()))), None, **settings).best
+
+
+def of_each_kind(kind, rows, seed):
+    """Twelve classes. Of a text's three words, and a table's columns, "noise" tells nothing."""
+    X, y = (streaks if kind == "trained" else blobs)(rows, 12, 6, seed=seed)
+    random = np.random.default_rng(seed)
+    told = np.where(random.random((2, rows)) < 0.8, y, random.integers(12, size=(2, rows)))
+    noise = random.integers(30, size=rows)
+    texts = [*map("topic{} noise{} sort{}".format, told[0], noise, told[1], strict=True)]
+    if kind == "mixed":
+        import pandas as pd
+
+        columns = {"text": texts, "brand": pd.Categorical(y // 2), "size": X[:, 0], "noise": noise}
+        return pd.DataFrame(columns | {"vector": list(X[:, 1:])}), y
+    if kind == "sparse":
+        from scipy import sparse
+
+        return sparse.csr_array(np.hstack([np.eye(12)[told[0]], np.eye(30)[noise]])), y
+    return texts if kind == "text" else X, y

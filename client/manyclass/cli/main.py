@@ -7,7 +7,7 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from manyclass.cli import auditing, cluster, comparing, models, scoring, training
+from manyclass.cli import auditing, cluster, comparing, models, renaming, scoring, training
 from manyclass_core.errors import InputError, ManyClassError, printable
 from manyclass_core.process import release
 
@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for group in (training, scoring, comparing, auditing, models, cluster):
+for group in (training, scoring, comparing, auditing, models, renaming, cluster):
     app.add_typer(group.commands)
 
 

@@ -115,7 +115,7 @@ def add_classes(
     rows = _read_for(model, data, options) if data else None
     with located(names_of(data)) if data else nullcontext():
         larger = model.add_classes(rows, classes=classes)
-    _save_changed(model, larger, out)
+    save_changed(model, larger, out)
 
 
 @commands.command()
@@ -136,7 +136,7 @@ def remove_classes(
     if not (names := [*(labels or ()), *listed]):
         raise InputError("name the classes to remove, or give --labels FILE")
     model = load_model(model_path)
-    _save_changed(model, model.remove_classes(names), out)
+    save_changed(model, model.remove_classes(names), out)
 
 
 @commands.command()
@@ -227,7 +227,7 @@ def _read_for(model: Model, data: list[Path], options: ReadOptions) -> Rows:
     return read_rows(data, model.read_options(options))
 
 
-def _save_changed(before: Model, after: Model, out: Path) -> None:
+def save_changed(before: Model, after: Model, out: Path) -> None:
     from manyclass_core.model.acceptance import outlook
 
     after.save(out)

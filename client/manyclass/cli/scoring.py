@@ -89,6 +89,9 @@ def predict(
     ] = None,
     reject: RejectRate = None,
     exact: Exact = False,
+    explain: Annotated[
+        bool, typer.Option("--explain", help="Say what put the top class ahead of the second.")
+    ] = False,
 ) -> None:
     """Give each row's likeliest classes, in the order of the input."""
     from manyclass_core.data.read import expand
@@ -103,7 +106,9 @@ def predict(
     model, files = load_model(model_path, reject, exact), expand(data)
     k = len(model.classes) if top == "all" else int(top)
     options = replace(options, labelled=False, weight=None, group=None)
-    blocks = each_block(lambda rows: Predictions.of(model, rows, k), model, files, options, k)
+    blocks = each_block(
+        lambda rows: Predictions.of(model, rows, k, explain), model, files, options, k
+    )
     write = WRITERS[out_format or _OUTPUT_SUFFIXES.get(suffix, "jsonl")]
     if out is None or out == Path("-"):
         write(blocks, sys.stdout.buffer)

@@ -56,6 +56,14 @@ class Model(Classifier):
         features = self.inputs.prepared(features) if self.inputs else features
         return rank(self, features, k, truth, exact)
 
+    def explain(self, X: Any, exact: bool = False) -> list[dict[str, Any]]:
+        """For each row, the `shares` of its inputs in the top class's `margin` over the second."""
+        from manyclass_core.model.explaining.margins import explain
+
+        features = as_rows(X, options=self.read_options()).features
+        features = self.inputs.prepared(features) if self.inputs else features
+        return [*explain(self, features, self.rank(features, 2, exact=exact).positions)]
+
     def logits(self, features: Features) -> Array:
         """rows × classes, so only for as many rows as that leaves room for."""
         return all_logits(self.encoder.encode(features), np.asarray(self.weights), self.bias)
@@ -78,6 +86,15 @@ class Model(Classifier):
 
         names = [labels] if isinstance(labels, str) or not isinstance(labels, Iterable) else labels
         return remove_classes(self, as_labels(list(names)).names)
+
+    def rename_classes(self, names: Any) -> Model:
+        """This model with some classes renamed, and merged where they end with one name.
+
+        `names` maps old names to new, or is a data frame or a file with `old` and `new`.
+        """
+        from manyclass_core.updating.renaming import rename_classes
+
+        return rename_classes(self, names)
 
     def familiar_with(self, X: Any, y: Any = None) -> Self:
         """This model, with familiarity measured against labelled rows that it did not train on."""

@@ -26,6 +26,12 @@ def json_strings(texts: ArrowArray) -> ArrowArray:
     return joined('"', _respelt(texts, special, lambda text: json.dumps(text)[1:-1]), '"')
 
 
+def json_text(value: object) -> str:
+    """With the same care, for any plain value."""
+    readable = json.dumps(value, ensure_ascii=False)
+    return readable if readable.isprintable() else json.dumps(value)
+
+
 def csv_cells(texts: ArrowArray) -> ArrowArray:
     return _respelt(texts, r'^[-+=@\pC\pZ]|[",;\t\r\n]', _csv_cell)
 

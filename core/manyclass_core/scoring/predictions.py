@@ -4,7 +4,7 @@ Arrow builds each block's text whole, so the cost in Python is per distinct labe
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain
 from typing import BinaryIO, Self
 
@@ -24,6 +24,7 @@ from manyclass_core.scoring.cells import (
     csv_cells,
     joined,
     json_strings,
+    json_text,
     shown_csv_cells,
     write_lines,
     written,
@@ -65,9 +66,13 @@ class Predictions:
     tags: Listed | None
     ids: Strings | None
     extras: dict[str, Array]  # one value a row
+    explanations: ArrowArray | None = None  # a JSON object a row
 
     @classmethod
-    def of(cls, model: Model, rows: Rows, k: int) -> Self:
+    def of(cls, model: Model, rows: Rows, k: int, explain: bool = False) -> Self:
+        if explain:
+            found = arrow.from_strings(Strings.of(map(json_text, model.explain(rows))))
+            return replace(cls.of(model, rows, k), explanations=found)
         ranking, tags = model.rank(rows.features, k), None
         extras = {"familiarity": ranking.familiarity.astype(np.float32)}
         if model.reject is not None:
@@ -99,6 +104,7 @@ def write_jsonl(blocks: Iterable[Predictions], file: BinaryIO) -> None:
             pairs = zip(names, listed.as_json(), strict=True)
             fields += [[f'"{name}": [', items, "]"] for name, items in pairs]
         fields += [[f'"{name}": ', written(values)] for name, values in block.extras.items()]
+        fields += [['"explanation": ', block.explanations]] if block.explanations else []
         write_lines(
             joined("{", *fields[0], *chain(*([", ", *own] for own in fields[1:])), "}\n"), file
         )
@@ -111,6 +117,7 @@ def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
     names = ["id"] * bool(first.ids)
     names += [f"label_{rank},probability_{rank}" for rank in range(1, first.k + 1)]
     names += [*(_TAG_FIELDS if first.tags else ()), *first.extras]
+    names += ["explanation"] * bool(first.explanations)
     file.write(",".join(names).encode() + b"\n")
     for block in blocks:
         id = [cells(block.written_ids), ","] if first.ids else []
@@ -119,7 +126,8 @@ def write_csv(blocks: Iterable[Predictions], file: BinaryIO) -> None:
         lists = block.tags.as_json() if block.tags else ()
         tags = ([',"[', pc.replace_substring(items, '"', '""'), ']"'] for items in lists)
         extras = ([",", written(values)] for values in block.extras.values())
-        write_lines(joined(*id, ranked, *chain(*tags, *extras), "\n"), file)
+        why = [",", cells(block.explanations)] if block.explanations else []
+        write_lines(joined(*id, ranked, *chain(*tags, *extras), *why, "\n"), file)
 
 
 def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
@@ -131,6 +139,7 @@ def write_parquet(blocks: Iterable[Predictions], file: BinaryIO) -> None:
             columns[labels] = listed.by_row(listed.labels())
             columns[probabilities] = listed.by_row(arrow.from_numbers(listed.probabilities))
         columns |= {name: arrow.from_numbers(values) for name, values in block.extras.items()}
+        columns |= {"explanation": block.explanations} if block.explanations else {}
         return pa.Table.from_arrays(list(columns.values()), list(columns))
 
     if file.isatty():

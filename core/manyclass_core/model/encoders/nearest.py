@@ -32,6 +32,13 @@ class Nearest:
         kept = lists[np.where(sources == UNKNOWN, len(lists) - 1, sources)]
         return replace(self, rows=self.rows[kept.values], starts=kept.starts)
 
+    def merged(self, places: Array) -> Self:
+        """Class j becomes class `places[j]`, which has the rows of all that do."""
+        owners = np.repeat(places, np.diff(self.starts))
+        order = np.argsort(owners, kind="stable")
+        starts = owners[order].searchsorted(np.arange(places.max() + 2))
+        return replace(self, rows=self.rows[order], starts=starts)
+
     def logits(self, directions: Array) -> Array:
         """rows × classes. A class that has no row gets 0."""
         present = np.flatnonzero(np.diff(self.starts))

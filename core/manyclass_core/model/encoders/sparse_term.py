@@ -99,6 +99,12 @@ class SparseTerm:
         picker = _picker(sources, len(self.class_mass)).T
         return replace(self._rearranged(lambda entries: entries @ picker), class_mass=class_mass)
 
+    def merged(self, places: Array) -> Self:
+        """Class j becomes class `places[j]`, and the entries of those that meet are summed."""
+        picker, mass = _picker(places, places.max() + 1), np.bincount(places, self.class_mass)
+        term = self._rearranged(lambda entries: entries @ picker)
+        return replace(term, class_mass=mass.astype(np.float32))
+
     def for_features(self, sources: Array) -> Self:
         """Feature f was `sources[f]`, or is new if UNKNOWN."""
         new = sources == UNKNOWN

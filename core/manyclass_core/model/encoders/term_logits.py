@@ -60,9 +60,38 @@ class TermLogits:
             pick(self._parts, self._cursors(), classes.starts.copy(), listed, scratch, found)
         readings = np.column_stack(self._readings(listed, *found.T))
         if self.seen is not None and len(self.seen.values):
-            own, seen = (lists.owners << 32 | lists.values for lists in (classes, self.seen))
-            readings[np.isin(own, seen), -1] += _RECALL
+            readings[:, -1] += self.recall_at(classes)
         return readings
+
+    def recall_at(self, classes: Ragged) -> Array:
+        """What each row's listed classes gain because that very row was trained on them."""
+        if self.seen is None:
+            return np.zeros(len(classes.values))
+        own, seen = (lists.owners << 32 | lists.values for lists in (classes, self.seen))
+        return np.where(np.isin(own, seen), _RECALL, 0)
+
+    def by_feature(self, classes: Array) -> Array:
+        """What each value of `rows` adds to the logit of its row's one class, but for recall."""
+        term, starts = self.term, self.rows.indptr
+        owners = np.repeat(np.arange(len(classes)), np.diff(starts))
+        low, stops = self._cursors(), term.sums.indptr[self.rows.indices + 1]
+        high, wanted, listed = stops.copy(), classes[owners], term.sums.indices
+        while len(unsettled := np.flatnonzero(low < high)):  # A binary search, for all at once.
+            middles = low[unsettled] + (high - low)[unsettled] // 2
+            below = listed[middles] < wanted[unsettled]
+            low[unsettled[below]], high[unsettled[~below]] = middles[below] + 1, middles[~below]
+        found = np.flatnonzero(low < stops)
+        found = found[listed[low[found]] == wanted[found]]
+        entries, owners = low[found], owners[found]
+        sums = term.sums.data[entries]
+        terms = [self._damped[found] * sums]
+        terms += [self._shares[found] * term.evidence_of(sums, wanted[found])]
+        terms += [self._discounted[found] * term.trained[entries]] if len(term.trained) else []
+        totals = [np.bincount(owners, own, len(classes)) for own in terms]
+        gains = np.zeros(len(low))
+        for reading, of in zip(self._readings(classes, *totals), (0, 1, 2, 2), strict=False):
+            gains[found] += terms[of] * (reading / np.where(totals[of], totals[of], 1))[owners]
+        return gains
 
     def _readings(
         self, classes: slice | Array, matches: Array, evidence: Array, margins: Array | None = None

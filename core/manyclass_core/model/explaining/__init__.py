@@ -1,0 +1,1 @@
+"""Why a model put one class ahead of the next."""
