@@ -86,12 +86,11 @@ def test_every_column_of_a_frame_is_a_feature():
 
 
 @pytest.mark.parametrize("place", [0, 3])
-def test_a_frame_of_text_and_numbers_is_refused(place):
+def test_a_frame_of_text_and_numbers_is_learned(place):
     X, y = blobs(90, 3, 3)
     frame = pd.DataFrame(X, columns=["a", "b", "c"])
     frame.insert(place, "colour", "red")
-    with pytest.raises(InputError, match="mixes text and numbers"):
-        ManyClassClassifier().fit(frame, y)
+    assert ManyClassClassifier(n_jobs=1).fit(frame, y).score(frame, y) > 0.6
 
 
 @pytest.mark.parametrize("missing", ["", None])
@@ -132,7 +131,7 @@ def test_a_server_gives_the_model_that_this_process_would(cluster):
     here, there = (
         ManyClassClassifier(shards=2, server=server, warm_start=True)
         .fit(X[y > 3], y[y > 3])
-        .fit(X[y <= 3], y[y <= 3])
+        .fit(X[y <= 3][:60], y[y <= 3][:60])
         for server in (None, cluster)
     )
     assert there.model_.enrolment.trained
