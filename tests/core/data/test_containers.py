@@ -169,6 +169,10 @@ def test_a_table_reads_the_same_however_it_was_saved(read, drawn, packing, named
         assert [features(rows), labels(rows)] == expected, name
 
 
+def test_an_escaped_quote_before_a_delimiter_does_not_end_its_cell(read):
+    assert features(read(b'text,label\n"w\\",x",fruit\n', ".csv")) == ['w",x']
+
+
 def test_a_safetensors_file_is_read_like_an_archive(read):
     X, y = np.arange(6, dtype="f2").reshape(3, 2), np.array([5, 6, 5])
     rows = read(safetensors.numpy.save({"X": X, "y": y}), ".safetensors")

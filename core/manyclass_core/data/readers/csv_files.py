@@ -92,10 +92,12 @@ def _whole_records(blocks: Iterable[tuple[int, bytes]], header: Header) -> Itera
             yield first, block, False
             continue
         block = padding.sub(rb"\1", block) if header.spaced else block
-        end = len(block) if _neatly_quoted(block, header) else next(sound.finditer(block)).end()
-        if end == len(block):
+        neat = _neatly_quoted(block, header)
+        end = len(block) if neat else next(sound.finditer(block)).end()
+        doubled = escaping.sub(_doubled, block) if not neat and b'\\"' in block else None
+        if end == len(block) and not (doubled and _neatly_quoted(doubled, header)):
             yield first, block, True
-        elif b'\\"' in block and sound.fullmatch(doubled := escaping.sub(_doubled, block)):
+        elif doubled and sound.fullmatch(doubled):
             yield first, doubled, True
         elif more and len(block) < LONGEST_LINE and not re.compile(_QUOTED).match(block, end):
             held = block
