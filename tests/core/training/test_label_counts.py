@@ -135,8 +135,9 @@ def test_groups_that_leave_nothing_to_validate_on_are_refused():
         fit(X, y, groups=y)
 
 
-def test_a_crowd_of_identical_rows_never_swamps_validation():
+def test_a_crowd_of_copies_never_swamps_validation():
     X, y = blobs(2000, 5, 4)
+    y[:1000] = 0
     for value in range(15):
         X[:1000] = value
         held = held_out(as_rows(X, y), 2)

@@ -146,7 +146,11 @@ def test_rows_that_are_dense_but_for_their_format_do_as_well_as_dense_ones(tmp_p
     model = fit(X[y == 0], y[y == 0], init=model).best
     wider = sparse.hstack([queries, np.ones((1200, 1))], "csr")
     assert model.kind == "sparse"
-    assert top1(model, wider, truth) > top1(fit(dense, y).best, dense_queries, truth) - 0.02
+    same = fit(dense[y > 1], y[y > 1], shards=2).best.add_classes(dense[y == 1], y[y == 1])
+    same = fit(dense[y == 0], y[y == 0], init=same).best
+    assert top1(model, wider, truth) > top1(same, dense_queries, truth) - 0.005
+    whole = top1(fit(dense, y).best, dense_queries, truth)
+    assert top1(fit(X, y).best, wider, truth) > whole - 0.02
 
 
 def test_short_sparse_rows_are_told_apart_by_pairs_of_features():
