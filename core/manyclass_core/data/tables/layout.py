@@ -55,7 +55,9 @@ class Layout:
         unnamed = stored == numbered(len(stored))
         remedy = ", or use --no-header" if self._untyped and not unnamed else ""
         self._roles = names.roles(options, "label", f"; choose one with --label{remedy}")
-        aside = {*self._roles.values(), *map(names.require, options.ignore)}
+        # Validation rows, which match by name, need not have the columns that were left out.
+        ignored = () if options.columns else map(names.require, options.ignore)
+        aside = {*self._roles.values(), *ignored}
         if not options.labelled:
             self._roles.pop("label", None)
 
