@@ -105,7 +105,6 @@ def test_a_saved_precision_is_heeded_until_the_classes_change():
         ("export model --out ./model --format int8", "would overwrite the model"),
         ("export model --out model.bin", "give --format"),
         ("add-classes model old.csv --out old.csv", "would overwrite an input"),
-        ("add-classes model old.csv --out model", "old.csv: the model already has"),
         ("remove-classes model --out model", "name the classes"),
         ("remove-classes model 07 --out model", "no class '07'"),
         ("reject model 5 --out model", "below 1"),

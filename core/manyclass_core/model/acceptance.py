@@ -53,7 +53,9 @@ class Acceptance:
         share, slack = np.minimum(good / mass, 1), _MARGIN**2 * squares / mass**2
         spread = np.sqrt(slack * share * (1 - share) + slack**2 / 4)
         bound = (share + slack / 2 - spread) / (1 + slack)
-        return cls(mix, scores[order[ends]], mass / mass[-1], bound)
+        # Halfway to the next score, or rounding would decide the row that set the threshold.
+        falling = np.append(scores[order], scores.min() - 1e-3)
+        return cls(mix, (falling[ends] + falling[ends + 1]) / 2, mass / mass[-1], bound)
 
     def at(self, precision: float) -> tuple[float, float]:
         """The lowest threshold that gives it, and its coverage."""

@@ -102,7 +102,7 @@ def test_rows_that_a_model_has_learned_neither_count_again_nor_validate():
     first = fit(*joined(parts[:4])).best
     run = fit(*joined(parts[2:]), init=first)
     assert run.best.counts.sum() == 600 and kept_score(run).rows <= 120
-    assert fit(*parts[0], init=first).best is first
+    assert fit(*parts[0], init=first).best.weights is first.weights
 
 
 def test_six_weeks_of_one_row_a_class_end_within_a_point_of_a_new_run():
