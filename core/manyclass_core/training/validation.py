@@ -12,7 +12,7 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.engine.progress import Score
 from manyclass_core.engine.update import Update
 from manyclass_core.errors import InputError
-from manyclass_core.model.familiarity import Familiarity, evidence_of
+from manyclass_core.model.familiarity import CUES, Familiarity, evidence_of
 from manyclass_core.model.shortlist import Shortlist
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.numerics.logistic import log_sum_exp
@@ -144,9 +144,10 @@ class Validation:
         loss = np.average(self.losses[chosen], weights=weights)
         return Score(len(row_weights), float(top1), float(loss))
 
-    def familiarity(self, norms: Array) -> Familiarity | None:
+    def familiarity(self, norms: Array, odds_alone: bool = False) -> Familiarity | None:
         """Of the model whose class weights have these norms."""
-        return Familiarity.fit(*self.evidence(norms))
+        heeded = np.eye(CUES)[0] if odds_alone else 1
+        return Familiarity.fit(*(own * heeded for own in self.evidence(norms)))
 
     def evidence(self, norms: Array) -> tuple[Array, Array]:
         """For familiarity: that of the rows that training never saw, and that of the others."""

@@ -87,7 +87,8 @@ class Ascend(Task, kind="sparse.ascend"):
             listed = lists.indptr[some.start : some.stop + 1], lists.indices, lists.data
             own = entries.indptr[some.start : some.stop + 1], entries.indices, entries.data
             arrays = (matrix.indptr, matrix.indices, matrix.data), listed, own, rates, weights
-            _ascend(*arrays, scratch, f32(ascent.ridge), ascent.passes, random.integers(1 << 32))
+            seed = int(random.integers(1 << 32))
+            _ascend(*arrays, scratch, f32(ascent.ridge), ascent.passes, seed)
             work.tick(0)
         return {"trained": Part((weights - before).astype(bfloat16))}
 
