@@ -8,8 +8,9 @@ PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 demo: .venv/installed
 	$(BIN)/manyclass demo
 
+# Two processes already fill two cores, and BLAS's idle threads spin.
 test: .venv/installed-test
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest --quiet --numprocesses 2 --dist loadfile
 
 test-slow: .venv/installed-test
 	$(BIN)/pytest -m slow

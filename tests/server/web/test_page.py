@@ -86,7 +86,8 @@ def test_a_long_run_is_drawn_whole_with_its_spike_and_fits_a_phone(rig, page):
 
 def test_a_point_lies_where_its_axes_say_and_is_read_by_pointer_or_keys(rig, page):
     def middle(locator):
-        box = locator.bounding_box()
+        while not (box := locator.bounding_box()):  # A redrawn chart replaces its elements.
+            pass
         return box["x"] + box["width"] / 2, box["y"] + box["height"] / 2
 
     rig.server()
