@@ -16,7 +16,7 @@ from manyclass_core.engine.merge import merge
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
 from manyclass_core.model.encoders.sparse import SparseEncoder
-from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.encoders.sparse_term import READINGS, SparseTerm
 from manyclass_core.model.enrolment import SparseEnrolment
 from manyclass_core.model.learned import disputed
 from manyclass_core.model.model import Model
@@ -50,6 +50,9 @@ _BESIDE_TERM = 0.6
 _UNTRAINED = 2.0
 # How far the weights of the term's readings usually lie from their first guesses.
 _READING_SPREAD = 7.0
+# With several labels a row, the log-loss is mostly about the lesser ones, and gives the margins
+# too little credit for the best. This much more weight gains up to a point of precision at 1.
+_MARGIN_BONUS, _LOW_MARGIN = 1.5, READINGS.index("low_margin_weight")
 # A text that was seen gets the label it had, unless this share of the labels contradict another.
 _DISPUTED = 0.02
 
@@ -209,11 +212,19 @@ class SparseLearner(Learner):
 
     def settle(self, found: Validation) -> tuple[Validation, float]:
         """One fold of few rows is a poor judge of how the parts should weigh."""
-        if len(self.folds) == 1:
-            return found, 1
-        parameters = self._parameters(found.bias / (self.iterate.prior or 1))
-        gains, _ = self.calibrate(values := fit_values(found, parameters))
-        return found.under(*effect(parameters, values, found.bias)), float(gains[0, 0])
+        scale = self.iterate.scale
+        if len(self.folds) > 1:
+            parameters = self._parameters(found.bias / (self.iterate.prior or 1))
+            self.calibrate(values := fit_values(found, parameters))
+            found = found.under(*effect(parameters, values, found.bias))
+        # The bonus leans to large classes, which balancing is asked not to do.
+        tagged = self.data.labels_a_row > 1 and not self.data.balanced
+        if tagged and (term := self.iterate.term) and len(term.trained):
+            gains = np.ones((len(found.bias), 1 + len(READINGS)), np.float32)
+            gains[:, 1 + _LOW_MARGIN] += _MARGIN_BONUS / term.weights[_LOW_MARGIN]
+            self.iterate = replace(self.iterate, term=term.scaled(gains[0, 1:]))
+            found, _ = super().settle(found.under(gains, found.bias))
+        return found, self.iterate.scale / scale
 
     def _bias(self, prior: float) -> Array:
         """Of classes alike in size, one that gave up rows to validation is no rarer for it."""
