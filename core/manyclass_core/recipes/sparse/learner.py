@@ -195,7 +195,7 @@ class SparseLearner(Learner):
 
     def _parameters(self, log_sizes: Array) -> list[Parameter]:
         weights = self.iterate.term.weights if self.iterate.term else ()
-        by_size = Parameter(0.3 if self.data.uneven else 1e-6, offset=log_sizes)
+        by_size = Parameter(0.3 if self._sizes_count else 1e-6, offset=log_sizes)
         # Either count may overrate what the other has counted too, but a margin never misleads.
         readings = [
             Parameter(_READING_SPREAD / max(abs(weight), 1e-3), [band], signed=band <= 2)
@@ -226,10 +226,14 @@ class SparseLearner(Learner):
             found, _ = super().settle(found.under(gains, found.bias))
         return found, self.iterate.scale / scale
 
+    @property
+    def _sizes_count(self) -> bool:
+        return self.data.uneven and not self.data.balanced
+
     def _bias(self, prior: float) -> Array:
         """Of classes alike in size, one that gave up rows to validation is no rarer for it."""
         data, mass = self.data, self.iterate.means.mass
-        if not (data.uneven and self.rows.split.high):
+        if not (self._sizes_count and self.rows.split.high):
             mass = data.mass.copy()
             mass[self.inherited.classes] += self.inherited.mass
         return bias_of(mass, prior)

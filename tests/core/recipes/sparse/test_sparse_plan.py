@@ -193,6 +193,16 @@ def test_weights_and_balancing_settle_a_disputed_text():
     assert chance_of_money(weights=np.where(y == "money", 10, 1)) > 0.6
 
 
+def test_a_balanced_model_rejects_what_was_asked():
+    def skewed(rows, seed):
+        X, y = topics(rows, 20, seed)
+        kept = np.random.default_rng(seed).random(rows) < 1 / (1 + y)
+        return X[kept], y[kept]
+
+    model = fit(*skewed(10_000, 0), class_weight="balanced").best.rejecting(0.05)
+    assert 0.02 < model.predict(skewed(10_000, 1)[0]).rejected.mean() < 0.1
+
+
 def test_the_users_own_validation_rows_are_scored_and_never_learnt():
     X, y = topics(600, 10)
     state = fit(X, y, valid=(X[:50] + " zzz", y[:50]))
