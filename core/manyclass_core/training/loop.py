@@ -239,8 +239,8 @@ def _finish(run: Run, state: Learner) -> Then:
     course, found, familiarity = state.course, state.course.validation, run.best.familiarity
     if found and course.norms is not None and _has_last_word(run, state):
         found, factor = state.settle(found) if found.rows >= LEAST_ROWS else (found, 1)
-        # Refitted to a few more rows, an embedding spreads its logits anew. Only their odds hold.
-        drifts = len(state.folds) > 1 and state.data.kind != "dense"
+        # Refitted to a few more texts, a model spreads its logits anew. Only their odds hold.
+        drifts = len(state.folds) > 1 and state.data.kind == "text"
         familiarity = found.familiarity(course.norms * factor, drifts) or familiarity
         record(run, run.progress.kept, *scores_of(found, run.shards), run.best)
         # A crowd of copies is turned away whole or not at all, so only the final model can tell.
