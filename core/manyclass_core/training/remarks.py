@@ -43,7 +43,9 @@ def remarks(run: Run, data: Dataset, folds: Folds, found: Validation | None) -> 
         )
     if not folds.whole.given:
         small = np.average(counts, weights=counts) <= _SMALL_CLASS * folds.copies
-        if data.uneven and (lone := np.count_nonzero(counts == 1) / counts.sum()) > _NOTABLE:
+        # Every class has one row, so it is the further ones that chance would spread evenly.
+        tailed = counts.var() > counts.mean() - 1
+        if tailed and (lone := np.count_nonzero(counts == 1) / counts.sum()) > _NOTABLE:
             yield (
                 f"If new rows arrive as these did, about {lone:.0%} will be of classes that "
                 "the model has never seen. The scores leave those out."

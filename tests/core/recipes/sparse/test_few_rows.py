@@ -1,11 +1,13 @@
 """Names that recur, catalogues, and other data with few rows to a class."""
 
+import re
+
 import numpy as np
 import pytest
 from scipy import sparse
 
 from tests.core.fitting import fit, top1
-from tests.core.recipes.sparse.corpus import misspelt, phrases, topics
+from tests.core.recipes.sparse.corpus import misspelt, names, phrases, topics
 
 
 def confidence(model, X):
@@ -32,10 +34,10 @@ def test_a_name_that_was_seen_is_sure_and_familiar_and_another_is_not(form):
 
 @pytest.mark.parametrize("examples", [0, 3, 200])
 def test_a_catalogue_is_matched_whatever_examples_come_with_it_and_in_any_order(examples):
-    names, random = phrases(1000), np.random.default_rng(0)
+    entries, random = phrases(1000), np.random.default_rng(0)
     y = random.permutation(np.r_[np.arange(1000), np.arange(examples)])
-    X = np.where(np.isin(range(len(y)), np.unique(y, True)[1]), names[y], misspelt(names[y], 0))
-    order, queries = random.permutation(len(y)), misspelt(names, 1)
+    X = np.where(np.isin(range(len(y)), np.unique(y, True)[1]), entries[y], misspelt(entries[y], 0))
+    order, queries = random.permutation(len(y)), misspelt(entries, 1)
     model = fit(X[order], y[order]).best
     assert top1(model, queries, np.arange(1000)) > 0.92
     if examples > 100:
@@ -69,3 +71,13 @@ def test_labels_that_often_contradict_each_other_are_not_taken_by_heart():
     y = X[:, 0] ^ (random.random(3000) < 0.25)
     rows = np.where(X, phrases(20)[:10] + " ", phrases(20)[10:] + " ").sum(axis=1)
     assert top1(fit(rows[:1500], y[:1500]).best, rows[1500:], X[1500:, 0]) > 0.97
+
+
+def test_the_summary_tells_how_many_new_rows_will_be_of_unseen_classes():
+    X, y = names(3000, 8)
+    random = np.random.default_rng(0)
+    shares = random.exponential(size=3000)[y]
+    chosen = random.choice(len(y), 1200, False, shares / shares.sum())
+    unseen = shares[~np.isin(y, y[chosen])].sum() / shares.sum()
+    [note] = (own for own in fit(X[chosen], y[chosen]).progress.notes if "never seen" in own)
+    assert int(re.search(r"(\d+)%", note)[1]) == pytest.approx(100 * unseen, abs=6)
