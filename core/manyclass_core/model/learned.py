@@ -83,7 +83,7 @@ def recalled(hashes: Array, ordered: Array) -> Ragged:
 
 def disputed(ordered: Array) -> float:
     """The share of these keys, in increasing order, that give their row a further class."""
-    rows = ordered >> _CLASS_BITS
+    rows = rows_in(ordered)
     return float(np.mean((rows[1:] == rows[:-1]) & (ordered[1:] != ordered[:-1])))
 
 

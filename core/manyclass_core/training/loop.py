@@ -245,8 +245,7 @@ def _finish(run: Run, state: Learner) -> Then:
         record(run, run.progress.kept, *scores_of(found, run.shards), run.best)
         # A crowd of copies is turned away whole or not at all, so only the final model can tell.
         if familiarity and state.folds.crowded:
-            probed = yield from state.validate(replace(state.folds.whole, probe=True))
-            assert probed is not None
+            probed = yield from _probe(state)
             familiarity = familiarity.sparing(probed.evidence(state.norms())[0])
     if (
         run.init is None
@@ -254,8 +253,7 @@ def _finish(run: Run, state: Learner) -> Then:
         and not state.folds.whole.given
     ):
         for _ in range(_MOST_DRAWS):
-            probed = yield from state.validate(replace(state.folds.whole, probe=True))
-            assert probed is not None
+            probed = yield from _probe(state)
             state.heat(factor := modest_temperature(probed))
             if factor > 1 / _MOST_GAIN:
                 break
@@ -268,6 +266,13 @@ def _finish(run: Run, state: Learner) -> Then:
     note_acceptance(run, state.data)
     run.progress.fraction = 1.0
     return None
+
+
+def _probe(state: Learner) -> Rounds[Validation]:
+    """On a sample of the training rows."""
+    probed = yield from state.validate(replace(state.folds.whole, probe=True))
+    assert probed is not None
+    return probed
 
 
 def _inheriting(run: Run, state: Learner, found: Validation | None) -> Model:
