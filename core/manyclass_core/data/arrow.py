@@ -4,6 +4,7 @@ All of it goes through buffers: pyarrow's own conversions import pandas where it
 which takes longer than predicting a row.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,10 @@ def from_strings(strings: Strings) -> ArrowArray:
     return pa.Array.from_buffers(pa.large_string(), len(strings), [None, *buffers])
 
 
+def lists(values: ArrowArray, starts: Array) -> ArrowArray:
+    return pa.LargeListArray.from_arrays(from_numbers(starts), values)
+
+
 def scalar(text: str) -> pa.Scalar:
     return from_strings(Strings.of([text]))[0]
 
@@ -39,10 +44,12 @@ def to_numbers(array: ArrowArray) -> Array:
         array = array.cast(pa.uint8())
     if not len(array):
         return np.empty(0, array.type.to_pandas_dtype())
-    buffers = [None, array.buffers()[1]]
-    whole = pa.Array.from_buffers(array.type, len(array), buffers, 0, array.offset)
-    numbers: Array = np.from_dlpack(whole)
-    return np.where(to_numbers(array.is_null()), np.nan, numbers) if array.null_count else numbers
+    if not array.null_count:
+        return np.from_dlpack(array)
+    whole = pa.Array.from_buffers(
+        array.type, len(array), [None, array.buffers()[1]], 0, array.offset
+    )
+    return np.where(to_numbers(array.is_null()), np.nan, np.from_dlpack(whole))
 
 
 def to_strings(array: ArrowArray) -> Strings:
@@ -80,6 +87,19 @@ def plain(array: ArrowArray) -> ArrowArray:
     if isinstance(array, pa.RunEndEncodedArray):
         return plain(pc.run_end_decode(array))
     return array.cast(pa.large_string()) if array.type == pa.string_view() else array
+
+
+def batched(tables: Iterable[pa.Table], size: int) -> Iterator[pa.Table]:
+    """Joined to `size` bytes or so, since each batch has its classes to number anew."""
+    held, total = list[pa.Table](), 0
+    for table in filter(len, tables):
+        if held and (total >= size or table.schema != held[0].schema):
+            yield pa.concat_tables(held)
+            held, total = [], 0
+        held.append(table)
+        total += table.get_total_buffer_size()
+    if held:
+        yield pa.concat_tables(held)
 
 
 def to_labels(array: ArrowArray) -> Labels:

@@ -13,7 +13,6 @@ from manyclass_core.data.gathering import gather
 from manyclass_core.data.images import is_image_name
 from manyclass_core.data.labels import Labels
 from manyclass_core.data.options import Format, ReadOptions
-from manyclass_core.data.readers.array_files import is_stored_plainly
 from manyclass_core.data.readers.formats import first_cells, format_of
 from manyclass_core.data.readers.paths import STANDARD_INPUT, Paths, expand, live, names_of
 from manyclass_core.data.readers.source import DAMAGE, Source, opened
@@ -69,6 +68,8 @@ def read_rows(
 
 def is_mapped(path: Path, options: ReadOptions = _DEFAULTS) -> bool:
     """Whether several processes can each read a part of the file in place, with no parsing."""
+    from manyclass_core.data.readers.array_files import is_stored_plainly
+
     if path == STANDARD_INPUT or not path.is_file():
         return False
     with located(path), refusing("cannot be read", *DAMAGE):

@@ -66,6 +66,8 @@ class Rows:
         return len(self.features)
 
     def __getitem__(self, rows: slice | Array) -> Self:
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
         return type(self)(
             self.features[rows],
             None if self.labels is None else self.labels[rows],

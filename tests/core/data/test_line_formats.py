@@ -7,17 +7,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from manyclass_core.data.readers import scanner
+from manyclass_core.data.readers import libsvm
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
 
 quick = settings(max_examples=80, derandomize=True, deadline=None, database=None)
 
 
-@pytest.fixture(autouse=True, scope="module", params=["plain", "compiled"])
+@pytest.fixture(scope="module", params=["plain", "compiled"])
 def both_ways(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(scanner, "SHORT_BYTES", 0 if request.param == "compiled" else 1 << 30)
+        patch.setattr(libsvm, "SHORT_BYTES", 0 if request.param == "compiled" else 1 << 30)
         yield
 
 
@@ -32,12 +32,12 @@ def both_ways(request):
         ("9007199254740993", ["9007199254740993"], []),
     ],
 )
-def test_libsvm_lines_as_people_write_them(read, line, names, pairs):
+def test_libsvm_lines_as_people_write_them(read, both_ways, line, names, pairs):
     rows = read(f"\ufeff# a comment\r\n\r\n{line}", ".svm")
     assert (labels(rows), features(rows)) == ([names], [pairs])
 
 
-def test_the_extreme_classification_header_is_no_row(read):
+def test_the_extreme_classification_header_is_no_row(read, both_ways):
     rows = read("4 4 2\n0 0:1\n 1:1 2:1\n1 3:1\n \n\n  \n", ".txt")
     assert labels(rows) == [["0"], [], ["1"], []]
     assert features(rows) == [[(0, 1)], [(1, 1), (2, 1)], [(3, 1)], []]
@@ -57,12 +57,12 @@ def test_the_extreme_classification_header_is_no_row(read):
         (f"1 {10**19}:1", "line 3: expected INDEX:VALUE"),
     ],
 )
-def test_a_bad_libsvm_word_is_named_with_its_line(read, tiny_blocks, line, message):
+def test_a_bad_libsvm_word_is_named_with_its_line(read, both_ways, tiny_blocks, line, message):
     with pytest.raises(InputError, match=f"data.svm: {message}"):
         read(f"0 1:1\n0 2:1\n{line}\n", ".svm")
 
 
-def test_libsvm_agrees_with_scikit_learn(read):
+def test_libsvm_agrees_with_scikit_learn(read, both_ways):
     from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
     random = np.random.default_rng(0)
@@ -86,7 +86,7 @@ sparse_rows = st.tuples(
 
 @quick
 @given(st.lists(sparse_rows, min_size=1, max_size=3), st.sampled_from([" ", "\t", "  "]))
-def test_any_libsvm_file_reads_as_python_would(read, written, gap):
+def test_any_libsvm_file_reads_as_python_would(read, both_ways, written, gap):
     lines = [
         gap.join([",".join(map(str, names)), *(f"{index}:{value}" for index, value in pairs)])
         for names, pairs in written
@@ -139,7 +139,7 @@ def test_any_fasttext_file_reads_as_python_would(read, lines):
 
 @quick
 @given(st.text('019 \n\r\t:,;#.e+-"aé', max_size=30), st.sampled_from([".svm", ".csv"]))
-def test_noise_is_read_or_refused_and_nothing_else(read, noise, suffix):
+def test_noise_is_read_or_refused_and_nothing_else(read, both_ways, noise, suffix):
     with suppress(InputError):
         rows = read(("" if suffix == ".svm" else "a,label\n") + noise, suffix)
         assert len(labels(rows)) == len(features(rows)) > 0

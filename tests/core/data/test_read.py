@@ -43,7 +43,7 @@ def test_parts_are_dealt_across_blocks_and_files(tmp_path, tiny_blocks):
         rows = read_rows(tmp_path, part=(index, 3))
         assert features(rows) == [f"w{n}" for n in range(index, 11, 3)]
         assert labels(rows) == [[str(n)] for n in range(index, 11, 3)]
-    assert len(list(read_blocks(tmp_path))) == 6
+    assert len(list(read_blocks(tmp_path))) == 11
     assert len(read_rows(tmp_path, part=(11, 12))) == 0
 
 

@@ -14,6 +14,7 @@ from manyclass_core.data.checks import check_columns, refusing
 from manyclass_core.data.readers.source import JOINED, Source
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.layout import Layout
+from manyclass_core.data.tables.numbers import is_primitive
 from manyclass_core.errors import InputError
 from manyclass_core.process import ahead
 
@@ -47,12 +48,30 @@ def read_parquet(source: Source) -> Iterator[Rows]:
         file = parquet.ParquetFile(
             stored, metadata=about, read_dictionary=coded, buffer_size=1 << 20, pre_buffer=False
         )
-        sample = next(_tables(file.iter_batches(_SAMPLE_ROWS, use_threads=False), source))
+        sample = _sample(file, source)
         layout = Layout(sample, source.options, source.keys)
         row_bytes = 1 + sum(_bytes(sample[name].chunk(0)) for name in layout.needed) // len(sample)
         size = min(_BATCH_ROWS, 1 + source.batch_bytes // row_bytes)
         batches = file.iter_batches(size, columns=layout.needed or None)
         yield from map(layout.rows, ahead(_tables(batches, source)))
+
+
+def _sample(file: Any, source: Source) -> pa.Table:
+    """The first rows, with zeros for numbers: their type says all that a layout needs, and the
+    first page of each of many columns takes about as long to read as the rest."""
+    schema, first = file.schema_arrow, file.metadata.row_group(0)
+    counts = {c.path_in_schema: c.statistics for c in map(first.column, range(first.num_columns))}
+    filled = {name for name, about in counts.items() if about and about.num_values}
+    numeric = {f.name for f in schema if f.name in filled and is_primitive(f.type)}
+    others = [name for name in schema.names if name not in numeric]
+    read = next(_tables(file.iter_batches(_SAMPLE_ROWS, columns=others, use_threads=False), source))
+    found = dict(zip(read.column_names, read.columns, strict=True))
+    zeros = [None, pa.py_buffer(bytes(8 * len(read)))]
+    columns = [
+        pa.Array.from_buffers(f.type, len(read), zeros) if f.name in numeric else found[f.name]
+        for f in schema
+    ]
+    return pa.table(columns, schema.names, metadata=schema.metadata)
 
 
 def _is_coded(chunk: Any) -> bool:

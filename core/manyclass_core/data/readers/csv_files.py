@@ -49,13 +49,14 @@ def read_csv(source: Source) -> Iterator[Rows]:
         return
     layout = Layout(last, source.options, source.keys, header.delimiter)
     parsed = in_parallel(lambda block: _table(block, header, layout.plain), chain([block], blocks))
-    tables, sums, totals = (last := table for table in parsed if len(table)), np.zeros(1), False
-    for rows in layout.read(tables, source.batch_bytes):
+    sums, numbers = np.zeros(1), np.zeros((0, 1))
+    for rows in layout.read((last := table for table in parsed if len(table)), source.batch_bytes):
         yield rows
-        if isinstance(features := rows.features, np.ndarray):
-            sums = sums + features.sum(axis=0)
-            totals = features[-1].any() and np.allclose(2 * features[-1], sums, rtol=1e-3)
-    if totals and any(_TOTAL.fullmatch(str(column[-1])) for column in last.itercolumns()):
+        if isinstance(rows.features, np.ndarray):
+            sums, numbers = sums + numbers.sum(axis=0), rows.features
+    cells = (column[-1] for column in last.itercolumns() if arrow.is_string(column.type))
+    named = numbers[-1:].any() and any(_TOTAL.fullmatch(str(cell)) for cell in cells)
+    if named and np.allclose(2 * numbers[-1], sums + numbers.sum(axis=0), rtol=1e-3):
         raise InputError("the last row holds the totals of the others; remove it")
 
 
@@ -174,10 +175,11 @@ def _data_rows(table: pa.Table) -> pa.Table:
         return table
     names = [name.lower() for name in table.column_names]
     no_data = arrow.from_strings(Strings.of(["", *names]))
+    lower = pc.ascii_lower if "".join(names).isascii() else pc.utf8_lower  # It is far quicker.
     suspects, cells = np.arange(len(table)), table
     # Strings first, since they need no cast and nearly always end the search.
     for place in np.argsort([arrow.is_string(type) for type in table.schema.types])[::-1].tolist():
-        column = pc.utf8_lower(pc.utf8_trim(cells.column(place).cast(pa.large_string()), _BLANKS))
+        column = lower(pc.utf8_trim(cells.column(place).cast(pa.large_string()), _BLANKS))
         if not (among := arrow.plain(pc.is_in(column, no_data))).true_count:
             return table
         suspects, cells = suspects[arrow.to_numbers(among) > 0], cells.filter(among)

@@ -68,9 +68,10 @@ def first_cells(source: Source) -> set[str]:
 def holds_bare_vectors(source: Source) -> bool:
     """Whether its lines are vectors as programs print them, 1 2 or [1, 2], and no table's rows."""
     lines = [line.strip() for line in top_lines(source) if not line.startswith("#")]
-    bare = all(re.match(r"[\w.]*[\[({]|[^,;\t]+ [^,;\t]+$", line) for line in lines)
+    if not all(re.match(r"[\w.]*[\[({]|[^,;\t]+ [^,;\t]+$", line) for line in lines):
+        return False
     widths = {len(re.findall(rf"(?<![\w.]){NUMBER}", line)) for line in lines}
-    return bare and len(widths) == 1 and all(map(_VECTOR.fullmatch, lines))
+    return len(widths) == 1 and all(map(_VECTOR.fullmatch, lines))
 
 
 def _binary_format(source: Source) -> Format | None:

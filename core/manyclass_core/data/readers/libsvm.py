@@ -2,18 +2,18 @@
 which is the same under a header of three integers: rows, features and labels."""
 
 import re
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from functools import cache
 
 import numpy as np
 
 from manyclass_core.data.arrow import from_strings, to_labels
 from manyclass_core.data.checks import FLOAT32_MAX, quoted
 from manyclass_core.data.ragged import Ragged, Strings
-from manyclass_core.data.readers.scanner import scan
 from manyclass_core.data.readers.source import Source, count
 from manyclass_core.data.rows import Rows, Sparse
 from manyclass_core.data.tables.label_cells import renamed, without_repeats
+from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 
@@ -21,7 +21,7 @@ _HEADER = re.compile(rb"\s*(\d{1,18})[ \t]+\d+[ \t]+\d+[ \t]*\n")
 _WHOLE_NUMBER = re.compile(r"[+-]?[0-9]{1,18}(?=(\.0*)?$)")
 _NEWLINE, _SPACE, _COMMENT, _COMMA, _COLON, _PLUS, _MINUS, _POINT, _ZERO, _E = b"\n #,:+-.0e"
 _QID = tuple(b"qid")
-_NOTHING = np.int64(0)  # In plain Python, a bare 0 plus a byte would stay a byte.
+SHORT_BYTES = 1 << 17  # Below this, Python is done before Numba has started.
 _FULL = 10**17  # One more digit still fits an int64.
 _LARGEST_EXPONENT = 300
 _POWERS = 10.0 ** np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
@@ -29,14 +29,22 @@ _POWERS = 10.0 ** np.arange(-_LARGEST_EXPONENT, _LARGEST_EXPONENT + 1)
 
 def read_libsvm(source: Source) -> Iterator[Rows]:
     promised, found = None, 0
-    for line, block in source.line_blocks(source.batch_bytes // 4):
-        if line == 1 and (header := _HEADER.match(block)):
-            promised = int(header[1])
-            line, block = line + header[0].count(b"\n"), block[header.end() :]
-        rows = _block_rows(block, line, promised is not None, source.options.labelled)
+
+    def below_header() -> Iterator[tuple[bytes, int]]:
+        nonlocal promised
+        for line, block in source.line_blocks():
+            if line == 1 and (header := _HEADER.match(block)):
+                promised = int(header[1])
+                line, block = line + header[0].count(b"\n"), block[header.end() :]
+            yield block, line
+
+    def parse(block: bytes, line: int) -> Rows:
+        return _block_rows(block, line, promised is not None, source.options.labelled)
+
+    for block, rows in in_parallel(lambda pair: (pair[0], parse(*pair)), below_header()):
         if promised is not None and found + len(rows) > promised >= found:
             # Lines of spaces after the last row are no rows.
-            trimmed = _block_rows(block.rstrip() + b"\n", line, True, source.options.labelled)
+            trimmed = parse(block.rstrip() + b"\n", 1)
             rows = rows[: max(promised - found, len(trimmed))]
         found += len(rows)
         yield rows
@@ -45,13 +53,15 @@ def read_libsvm(source: Source) -> Iterator[Rows]:
 
 
 def _block_rows(block: bytes, line: int, keep_bare: bool, labelled: bool) -> Rows:
-    content = np.frombuffer(block, np.uint8)
     lines, pairs, commas = (count(block, mark) for mark in (b"\n", b":", b","))
     indices, values = np.empty(pairs, np.int64), np.empty(pairs, np.float32)
     starts, label_starts = np.zeros((2, lines + 1), np.int64)
     names = Strings(np.empty(len(block), np.uint8), np.zeros(lines + commas + 1, np.int64))
     outputs = indices, values, starts, names.values, names.starts, label_starts
-    rows, ordered, bad = scan(_parse, content, keep_bare, *outputs, calling=(_digits, _number))
+    short = len(block) < SHORT_BYTES
+    parse, content = (_parse, block) if short else (_compiled(), np.frombuffer(block, np.uint8))
+    with np.errstate(over="ignore"):
+        rows, ordered, bad = parse(content, keep_bare, *outputs)
     if bad >= 0:
         raise _complaint(block, bad, line)
     features = Sparse(Ragged(indices[: starts[rows]], starts[: rows + 1]), values[: starts[rows]])
@@ -89,11 +99,22 @@ def _sorted_and_summed(features: Sparse) -> Sparse:
     return Sparse(Ragged.from_lengths(indices[firsts], lengths), values)
 
 
+@cache
+def _compiled() -> Callable[..., tuple[int, bool, int]]:
+    from numba.extending import register_jitable
+
+    from manyclass_core.numerics.jit import kernel
+
+    register_jitable(_digits)
+    register_jitable(_number)
+    return kernel(_parse)
+
+
 # A block ends in a newline, which stops every loop below inside it.
 
 
 def _parse(
-    content: Array,
+    content: bytes | Array,
     keep_bare: bool,
     indices: Array,
     values: Array,
@@ -119,7 +140,7 @@ def _parse(
                 at += 1
                 continue
             word = at
-            index, at, dropped = _digits(content, at, _NOTHING)
+            index, at, dropped = _digits(content, at, 0)
             if at > word and content[at] == _COLON:
                 value, at = _number(content, at + 1)
                 ended = content[at] <= _SPACE or content[at] == _COMMENT
@@ -156,7 +177,7 @@ def _parse(
     return rows, ordered, -1
 
 
-def _digits(content: Array, at: int, number: Any) -> tuple[int, int, int]:
+def _digits(content: bytes | Array, at: int, number: int) -> tuple[int, int, int]:
     """`number` with the digits at `at` appended, where they end, and how many did not fit."""
     dropped = 0
     while content[at] >= _ZERO and content[at] <= _ZERO + 9:
@@ -168,11 +189,11 @@ def _digits(content: Array, at: int, number: Any) -> tuple[int, int, int]:
     return number, at, dropped
 
 
-def _number(content: Array, at: int) -> tuple[float, int]:
+def _number(content: bytes | Array, at: int) -> tuple[float, int]:
     """The decimal number at `at`, or NaN if there is none, and where it ends."""
     sign = -1.0 if content[at] == _MINUS else 1.0
     first = at + (content[at] == _MINUS or content[at] == _PLUS)
-    mantissa, at, exponent = _digits(content, first, _NOTHING)
+    mantissa, at, exponent = _digits(content, first, 0)
     if content[at] == _POINT:
         mantissa, end, dropped = _digits(content, at + 1, mantissa)
         exponent -= end - (at + 1) - dropped
@@ -182,7 +203,7 @@ def _number(content: Array, at: int) -> tuple[float, int]:
     if content[at] | 0x20 == _E:
         negative = content[at + 1] == _MINUS
         first = at + 1 + (negative or content[at + 1] == _PLUS)
-        power, at, _ = _digits(content, first, _NOTHING)
+        power, at, _ = _digits(content, first, 0)
         if at == first:
             return np.nan, at
         exponent += -power if negative else power

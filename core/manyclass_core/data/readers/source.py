@@ -25,8 +25,9 @@ from manyclass_core.data.checks import located, refusing
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.readers.paths import STANDARD_INPUT, names_of, partition_keys
 from manyclass_core.errors import InputError
+from manyclass_core.numerics.arrays import blocks
 
-BLOCK_BYTES = 1 << 21
+BLOCK_BYTES = 1 << 22
 LONGEST_LINE = 1 << 26
 # Any file may expand to this many bytes, and beyond them to so many times its own size.
 FREE_BYTES, MOST_EXPANSION = 1 << 27, 200
@@ -93,8 +94,9 @@ def spooled() -> Iterator[Path]:
 
 
 def count(block: bytes, byte: bytes) -> int:
-    """Five times as fast as `bytes.count`."""
-    return int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord(byte)))
+    """Five times as fast as `bytes.count`, in pieces that stay within the cache."""
+    content, mark = np.frombuffer(block, np.uint8), ord(byte)
+    return sum(int(np.count_nonzero(content[at] == mark)) for at in blocks(len(block), 1 << 19))
 
 
 def unquoted(lines: bytes, start: bytes = b"") -> bytes:
@@ -117,7 +119,7 @@ class Source:
 
     @property
     def batch_bytes(self) -> int:
-        return BLOCK_BYTES * (32 if self.whole else 4)
+        return BLOCK_BYTES * (16 if self.whole else 2)
 
     @cached_property
     def compressed(self) -> bool:
@@ -153,11 +155,11 @@ class Source:
     def texts(self) -> Iterator[str]:
         return codecs.iterdecode(self.chunks(), self._encoding or "utf-8", "surrogateescape")
 
-    def line_blocks(self, size: int | None = None) -> Iterator[tuple[int, bytes]]:
+    def line_blocks(self) -> Iterator[tuple[int, bytes]]:
         """Blocks of whole UTF-8 lines that each end in \\n, with the number of the first line."""
         recoded = (text.encode(errors="surrogatepass") for text in self.texts())
         line, rest = 1, b""
-        for chunk in recoded if self._encoding else self.chunks(size):
+        for chunk in recoded if self._encoding else self.chunks():
             # A \r at the very end may be half of \r\n.
             end = chunk.rfind(b"\n") + 1 or chunk.rfind(b"\r", 0, -1) + 1
             if len(rest) + (chunk.find(b"\n") if end else len(chunk)) > LONGEST_LINE:

@@ -1,6 +1,6 @@
 """What a column holds, and the vectors in it: lists, their spelling as text, or sparse structs."""
 
-from statistics import mode
+from collections import Counter
 from typing import Any, Literal
 
 import numpy as np
@@ -55,6 +55,8 @@ def content_of(column: ArrowArray) -> Content:
         return "vectors" if "values" in names and names & {"type", "indices"} else "other"
     if not is_string(column.type):
         return "numbers" if is_number(column.type) else "other"
+    if not column.null_count and parsed(column[:SAMPLE]) is not None:  # Spares a wide table's time.
+        return "numbers"
     if not len(cells := _filled(column)):
         return "nothing"
     if parsed(cells) is not None or _share(cells, _GROUPED) > 0.5:
@@ -154,7 +156,7 @@ def sparse_of(column: ArrowArray, width: int | None = None) -> Any:
 
 def _width(lengths: Array, width: int | None) -> int:
     if width is None:
-        width = mode(lengths[:SAMPLE].tolist())
+        width = Counter(lengths[:SAMPLE].tolist()).most_common(1)[0][0]
     for row in np.flatnonzero((lengths != width) | (lengths == 0))[:1]:
         others = f" where other rows have {width}" if width else ""
         raise CellError(row, f"a vector of {lengths[row]} numbers{others}")

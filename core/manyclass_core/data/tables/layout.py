@@ -24,7 +24,7 @@ from manyclass_core.data.tables.contents import (
 )
 from manyclass_core.data.tables.label_cells import LabelColumn, group_keys, tidied
 from manyclass_core.data.tables.names import Names, numbered
-from manyclass_core.data.tables.numbers import CellError, Numbers
+from manyclass_core.data.tables.numbers import CellError, Numbers, is_primitive
 from manyclass_core.errors import InputError
 from manyclass_core.numerics.arrays import Array
 
@@ -102,16 +102,7 @@ class Layout:
         return self.numeric if plain and not self._uses else set()
 
     def read(self, tables: Iterable[pa.Table], size: int) -> Iterator[Rows]:
-        """In batches of `size` bytes or so, since each batch has its classes to number anew."""
-        held, total = list[pa.Table](), 0
-        for table in filter(len, tables):
-            if held and (total >= size or table.schema != held[0].schema):
-                yield self.rows(pa.concat_tables(held))
-                held, total = [], 0
-            held.append(table)
-            total += table.nbytes
-        if held:
-            yield self.rows(pa.concat_tables(held))
+        return map(self.rows, arrow.batched(tables, size))
 
     def rows(self, table: pa.Table) -> Rows:
         found: dict[str, Any] = {}
@@ -240,8 +231,11 @@ class Layout:
         return self._labels.read(cells, arrow.is_list(column.type), self._first_row)
 
     def _numbers(self, table: pa.Table, names: Sequence[str]) -> Array:
+        # Numbers stay in their chunks, to be copied only once.
+        stored = {field.name for field in table.schema if is_primitive(field.type)}
         with self._naming_cells(names, len(table)):
-            return self.numbers.matrix([self._column(table, name) for name in names])
+            columns = [table[n] if n in stored else self._column(table, n) for n in names]
+            return self.numbers.matrix(columns)
 
     def _column(self, table: pa.Table, name: str) -> ArrowArray:
         if name in self._keys:
@@ -276,8 +270,8 @@ def _within(column: ArrowArray, steps: Sequence[str]) -> ArrowArray:
     if not steps or pa.types.is_null(column.type):
         return column
     if arrow.is_list(column.type):
-        starts = arrow.from_numbers(np.append(0, np.cumsum(arrow.list_lengths(column))))
-        return pa.LargeListArray.from_arrays(starts, _within(column.flatten(), steps))
+        starts = np.append(0, np.cumsum(arrow.list_lengths(column)))
+        return arrow.lists(_within(column.flatten(), steps), starts)
     if not pa.types.is_struct(column.type) or steps[0] not in column.type.names:
         raise InputError(f"some rows have no field {quoted(steps[0])}")
     return _within(arrow.plain(pc.struct_field(column, [steps[0]])), steps[1:])

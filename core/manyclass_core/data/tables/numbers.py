@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import accumulate
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from manyclass_core.data.arrow import ArrowArray, is_string, to_numbers
+from manyclass_core.data.arrow import ArrowArray, from_numbers, is_string, plain, to_numbers
 from manyclass_core.data.checks import quoted
 from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.numerics.arrays import Array
 
 SAMPLE = 200
 SPACERS = "'’ \xa0\u202f"  # Marks of thousands that are never decimal marks.
@@ -40,20 +41,24 @@ class Numbers:
         height = len(columns[0])
         if all(is_string(column.type) for column in columns):  # One reading must fit them all.
             cells = pa.concat_arrays([column.cast(pa.large_string()) for column in columns])
-            parts = list(self.of(cells).reshape(len(columns), height))
-        else:
-            parts = []
-            for column in columns:
+            return np.ascontiguousarray(self.of(cells).reshape(len(columns), height).T)
+        parts = list(columns)
+        for at, column in enumerate(columns):
+            if column.null_count or not is_primitive(column.type):
                 try:
-                    parts.append(self.of(column))
+                    parts[at] = from_numbers(self.of(plain(column)))
                 except CellError as error:
-                    raise CellError(len(parts) * height + error.position, str(error)) from error
-        matrix = np.empty((height, len(parts)), np.result_type(*{part.dtype for part in parts}))
+                    raise CellError(at * height + error.position, str(error)) from error
+        dtype = np.result_type(*(type.to_pandas_dtype() for type in {part.type for part in parts}))
+        type, matrix = pa.from_numpy_dtype(dtype), np.empty((height, len(parts)), dtype)
+        parts = [part if part.type == type else part.cast(type, safe=False) for part in parts]
+        tiles = pa.table(parts, [""] * len(parts)).to_batches(_TILE)
 
-        def turn(tile: slice) -> None:
-            matrix[tile] = np.array([part[tile] for part in parts], matrix.dtype).T
+        def turn(pair: tuple[pa.RecordBatch, int]) -> None:
+            tile, end = pair  # Arrow's own turning takes three times as long.
+            matrix[end - len(tile) : end] = tile.to_tensor(row_major=False).to_numpy()
 
-        list(in_parallel(turn, blocks(height, _TILE)))
+        list(in_parallel(turn, zip(tiles, accumulate(map(len, tiles)), strict=True)))
         return matrix
 
     def of(self, cells: ArrowArray) -> Array:
@@ -97,9 +102,12 @@ class Numbers:
         return point
 
 
+def is_primitive(type: pa.DataType) -> bool:
+    return bool(pa.types.is_integer(type) or pa.types.is_floating(type))
+
+
 def is_number(type: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_boolean, pa.types.is_decimal
-    return any(test(type) for test in tests)
+    return bool(is_primitive(type) or pa.types.is_boolean(type) or pa.types.is_decimal(type))
 
 
 def _read(cells: ArrowArray, mark: str) -> Array | None:
@@ -131,6 +139,7 @@ def _first_unreadable(cells: ArrowArray, mark: str) -> int:
 
 def parsed(cells: ArrowArray) -> Array | None:
     with suppress(pa.ArrowInvalid):
-        cells[:16].cast(pa.float64())  # A failing cast is slow, so try a few first.
+        if len(cells) > SAMPLE:  # A failing cast is slow, so try a few first.
+            cells[:16].cast(pa.float64())
         return to_numbers(cells.cast(pa.float64()))
     return None
