@@ -132,11 +132,12 @@ def as_features(X: Any, options: ReadOptions) -> Features:
 
 def as_labels(y: Any, options: ReadOptions = _AS_WRITTEN) -> Labels:
     """From a label, a list of them or a missing value a row, or a 0/1 matrix of rows × classes."""
+    columns = list(_column_names(y))  # Of any type, since dummies of integers are named by those.
     if isinstance(y := as_sequence(y), Labels):
         return y
     shape: tuple[int, ...] = getattr(y, "shape", (0,))
     if len(shape) == 2 and shape[1] != 1:
-        return _of_matrix(y)
+        return _of_matrix(y, columns)
     if len(shape) == 2:
         y = as_sequence(y[y.column_names[0]] if hasattr(y, "column_names") else _only_column(y))
     if not isinstance(y, list | np.ndarray) or len(shape) not in (1, 2):
@@ -161,11 +162,10 @@ def _only_column(y: Any) -> Any:
     return (y.toarray() if hasattr(y, "tocsr") else y)[:, 0]
 
 
-def _of_matrix(Y: Any) -> Labels:
+def _of_matrix(Y: Any, names: Sequence[object]) -> Labels:
     """A class for each column: by its name if it has one, as after `pd.get_dummies`."""
     from scipy.sparse import csr_array
 
-    names = list(_column_names(Y))
     with refusing("not a matrix of zeros and ones", ValueError, TypeError):
         if not hasattr(Y, "tocsr"):  # A sparse one's values may say how relevant each label is.
             Y = np.asarray(Y)

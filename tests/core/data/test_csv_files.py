@@ -28,6 +28,7 @@ SAVED = {
     "files joined by cat": 'a,b,label\n1.5,-2,"x, y"\n\ufeffa,b,label\n3,400,é\n',
     "an empty last column": CLEAN.replace("\n", ",\n"),
     "pandas' index": ',a,b,label\n0,1.5,-2,"x, y"\n1,3,400,é\n',
+    "pandas' index, after readr": '...1,a,b,label\n0,1.5,-2,"x, y"\n1,3,400,é\n',
     "a decomposed accent and a true minus": CLEAN.replace("é", "e\u0301").replace("-", "−"),
 }
 

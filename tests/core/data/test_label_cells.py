@@ -61,6 +61,7 @@ def test_a_sparse_matrix_of_labels_gives_its_columns(read, with_labels, folder):
 def test_a_frame_of_dummies_gives_its_columns_names():
     for y in (pd.get_dummies(list("bab")), pl.DataFrame({"a": [0, 1, 0], "b": [1, 0, 1]})):
         assert labels(as_rows(TEXTS, y)) == [["b"], ["a"], ["b"]]
+    assert labels(as_rows(TEXTS, pd.get_dummies([20, 10, 20]))) == [["20"], ["10"], ["20"]]
 
 
 def test_short_lists_of_small_numbers_are_still_labels(read):
@@ -97,6 +98,16 @@ def test_a_list_that_was_printed_is_its_labels(read, with_labels, cell):
     assert cells(read, [cell], labels_as="written") == [[cell]]
 
 
+@pytest.mark.parametrize("nothing", ["nan", "None", "\\N", "frozenset()"])
+def test_a_missing_list_that_was_printed_is_no_class(read, nothing):
+    for cell in ("['nan', 'b']", "{nan,b}"):
+        assert cells(read, [cell, nothing]) == [["nan", "b"], []]
+
+
+def test_tags_need_no_space_between_them(read):
+    assert cells(read, ["<c#><.net>", "<c#>"]) == [["<c#>", "<.net>"], ["<c#>"]]
+
+
 def test_printed_lists_keep_the_punctuation_in_their_labels(read):
     odd = ["a, b", "it's", 'say "x"', "[c]", "é\\", "😀", "..."]
     for cell in (repr(odd), jsonl(odd).strip(), str(np.array(odd))):
@@ -128,6 +139,9 @@ def test_names_that_only_resemble_lists_stay_whole(read, names):
         (["a|b", "b|c", "c|a"], "--label-separator '\\|'"),
         (["a;b;", "b;c;", "c;a;"], "--label-separator ';'"),
         (["a b", "a c", "b c", "a b c", "c"], "--label-separator ' '"),
+        (["|a|b|", "|a|", "|b|"], "--label-separator '\\|'"),
+        (["a\nb", "a", "b"], r"--label-separator '\\n'"),
+        ([[3, -1], [4, 5]], "padded with -1"),
         ([[{"uri": "a"}]], "no list of labels"),
         (["3 17", "5"], r"several labels \(--labels-as list\) or one"),
         (["[0, 10]", "(10, 20]"], r"several labels \(--labels-as list\) or one"),
@@ -166,6 +180,7 @@ def test_fasttext_heeds_the_label_separator(read, line):
         ("img/0.jpg 0\nimg/1.jpg 1\nimg/2.jpg 0\n", 2),
         ("0,0\n1,1\n2,0\n", 2),
         ("a\t0\nb\t1\nc\t0\n", 2),
+        ("my cat.jpg,0\nmy dog.jpg,1\nyour cat.jpg,0\n", 2),
         ("0;x7.png\n1;x8.png\n0;x9.png\n", 1),
     ],
 )
@@ -215,6 +230,15 @@ def test_joined_files_each_lose_their_byte_order_mark(read, with_labels):
     assert labels(read(wide, ".csv", encoding="utf-16")) == [["a"]] * 2
     with pytest.raises(InputError, match="second header has the columns in another order"):
         read("text,label\nsaw,tool\nlabel,text\nfruit,pear\n", ".csv")
+
+
+def test_joined_files_that_differ_lose_no_rows_and_no_text(read):
+    with pytest.raises(InputError, match="line 3: 1 cells where the header has 2"):
+        read("text,label\nsaw,tool\ntext;label\npear;fruit\n", ".csv")
+    first = [{"text": "saw", "label": 1}] * 300
+    with pytest.raises(InputError, match="line 302: has no column 'text'"):
+        read(jsonl(*first, *[{"sentence": "pear", "label": 2}] * 2), ".jsonl")
+    assert features(read(jsonl(*first, *[{"label": 2}] * 2), ".jsonl"))[-1] == ""
 
 
 @pytest.mark.parametrize("first", [1234567890123456789, 2**64 - 2, 10**30])

@@ -36,7 +36,9 @@ def find_header(head: str, options: ReadOptions) -> Header:
     marks = _DELIMITERS[0 if options.labels_only and options.choice("no_header") else 1 :]
     marks = "".join(mark for mark in marks if mark in head or mark == "\t")
     offers = [offer for mark in marks for offer in _offers(head, mark, known, options)]
-    (named, *_), delimiter, names, above, through = max(offers)
+    # Joined files may repeat the header with another delimiter. The rows above it are no title.
+    alike = [offer for offer in offers if offer[2] == max(offers)[2]]
+    (named, *_), delimiter, names, above, through = max(alike, key=lambda o: (-o[3], o[0]))
     check_columns(len(names))
     delimiter = delimiter if len(names) > 1 else _NO_DELIMITER
     line = head.split("\n", through)[through - 1]

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from manyclass_core.data.arrow import is_list
-from manyclass_core.data.checks import check_columns, quoted
+from manyclass_core.data.checks import check_columns, listed, quoted
 from manyclass_core.data.readers.source import LONGEST_LINE, Source
 from manyclass_core.data.rows import Rows
 from manyclass_core.data.tables.frames import table_of
@@ -48,7 +48,22 @@ def read_jsonl(source: Source) -> Iterator[Rows]:
     sample = _table(head, line, _loosened(guessed, guessed.names))
     layout = Layout(sample, source.options, source.keys)
     schema = _loosened(pa.schema(map(guessed.field, layout.needed)), layout.numeric)
-    tables = in_parallel(lambda pair: _table(pair[1], pair[0], schema), chain([first], blocks))
+    features = [name for name in layout.features if name in schema.names]
+
+    def parse(line: int, block: bytes) -> pa.Table:
+        table = _table(block, line, schema)
+        # One object may lack its features, but several with other keys come from another file.
+        if features and all(table[name][-2:].null_count == 2 for name in features):
+            above, _, text = block.rstrip().rpartition(b"\n")
+            keys = _record(text, line := line + above.count(b"\n") + 1).keys()
+            if keys - _record(
+                head.lstrip().partition(b"\n")[0], first[0]
+            ).keys() and keys.isdisjoint(features):
+                lacking = f"has no column {listed(features)}, and has keys that the first lacks"
+                raise InputError(f"line {line}: {lacking}; give joined files the same keys")
+        return table
+
+    tables = in_parallel(lambda pair: parse(*pair), chain([first], blocks))
     yield from layout.read(tables, source.batch_bytes)
 
 

@@ -37,7 +37,8 @@ def _check_one_column(lines: list[str], separator: str) -> None:
             columns = list(zip(*(part(line, mark)[::2] for line in lines), strict=True))
             keys, others = columns[2 - label], columns[label - 1]
             # Words may all differ and still begin a name, as in "Ada Lovelace" or "Paris, Texas".
-            keyed = mark == "\t" or all(_KEY.fullmatch(key.strip()) for key in keys[1:])
+            tight = mark == "\t" or (mark in ",;" and not any(f"{mark} " in line for line in lines))
+            keyed = tight or all(_KEY.fullmatch(key.strip()) for key in keys[1:])
             if keyed and len(set(keys)) == len(keys) and len(set(others)) > 1:
                 first, _, second = part(lines[-1], mark)
                 raise InputError(

@@ -70,6 +70,10 @@ class LabelColumn:
         odd[codes.owners[~(on | off)[codes.values]]] = True
         if self._width is None:
             self._width = width if asked or (width > 1 and not odd.any()) else 0
+            if not self._width and width > 1 and "-1" in names and (lengths == width).all():
+                raise InputError(
+                    "the lists seem padded with -1; if it is a class, use --labels-as list"
+                )
         if not self._width:
             if all(map(_PROBABILITY.fullmatch, names)) and not (on | off).all():
                 cause = "probabilities by class are not labels; if they are, use --labels-as list"

@@ -67,38 +67,38 @@ class Layout:
                 wanted = stored  # Like an array, it is taken in the model's order.
             elif not unnamed and all(re.fullmatch(r"column\d+", name) for name in wanted):
                 wanted = []  # The model's columns had no names to match.
-        self._features = [names.require(name) for name in wanted]
-        if (label := self._roles.get("label")) in self._features:
+        self.features = [names.require(name) for name in wanted]
+        if (label := self._roles.get("label")) in self.features:
             raise InputError(f"column {quoted(str(label))} cannot be both label and feature")
         aside |= metadata.indexes(sample.schema)
-        free = self._features or [names.require(name) for name in top if name not in aside]
+        free = self.features or [names.require(name) for name in top if name not in aside]
         self._contents = {name: content_of(self._column(sample, name)) for name in free}
         self._kind = options.kind if wanted else None
         if not (wanted or options.labels_only):
-            self._features, self._kind = self._choose(sample)
+            self.features, self._kind = self._choose(sample)
         self._kind = self._kind or self._kind_of(sample)
         self._uses = self._settle_uses(sample, names) if self._kind in ("mixed", "image") else {}
 
         classes = metadata.class_names(sample.schema, label or "")
         self._labels = LabelColumn(options, self._untyped, classes)
-        used = [*self._features, *self._roles.values()]
+        used = [*self.features, *self._roles.values()]
         self.needed = list(dict.fromkeys(self._paths[n][0] for n in used if n in self._paths))
         left_out = [name for name in top if name not in {*used, *self.needed}]
         self._reading = options.reading(**self._roles, uses=self._uses, left_out=left_out[:100])
         # A bare matrix gives its columns no names for later tables to match.
-        self._columns = tuple(self._features) if left_out or self._roles or not unnamed else ()
+        self._columns = tuple(self.features) if left_out or self._roles or not unnamed else ()
 
     @property
     def numeric(self) -> set[str]:
         """The columns that will be read as numbers or vectors, and as nothing else."""
         others = {name for name, use in self._uses.items() if use in ("text", "category", "image")}
-        others |= set(self._features if self._kind == "text" else self._roles.values())
-        return set(self._features) - others
+        others |= set(self.features if self._kind == "text" else self._roles.values())
+        return set(self.features) - others
 
     @property
     def plain(self) -> set[str]:
         """Those of them that a parser may convert to floats itself."""
-        plain = self.numbers.plain and all(self._contents[n] == "numbers" for n in self._features)
+        plain = self.numbers.plain and all(self._contents[n] == "numbers" for n in self.features)
         return self.numeric if plain and not self._uses else set()
 
     def read(self, tables: Iterable[pa.Table], size: int) -> Iterator[Rows]:
@@ -106,7 +106,7 @@ class Layout:
 
     def rows(self, table: pa.Table) -> Rows:
         found: dict[str, Any] = {}
-        with refusing(f"column {listed(self._features)}", pa.ArrowException):
+        with refusing(f"column {listed(self.features)}", pa.ArrowException):
             features = self._read_features(table)
         for role, name in self._roles.items():
             column = self._column(table, name)
@@ -161,14 +161,14 @@ class Layout:
 
     def _kind_of(self, sample: pa.Table) -> Kind:
         """Of the chosen columns, where neither the user nor a model has said."""
-        contents = {self._contents[name] for name in self._features}
-        columns = (self._column(sample, name) for name in self._features)
+        contents = {self._contents[name] for name in self.features}
+        columns = (self._column(sample, name) for name in self.features)
         if "text" in contents:
             plain = all(arrow.is_string(c.type) or c.null_count == len(c) for c in columns)
-            coded = {_is_coded(sample, name) for name in self._features}
+            coded = {_is_coded(sample, name) for name in self.features}
             return "text" if plain and len(coded) == 1 else "mixed"
-        if len(self._features) == 1 and pa.types.is_struct((column := next(columns)).type):
-            with self._naming_cells(self._features, len(column)):
+        if len(self.features) == 1 and pa.types.is_struct((column := next(columns)).type):
+            with self._naming_cells(self.features, len(column)):
                 matrix = sparse_of(column, 0 if "type" in column.type.names else None)
             # Spark stores each vector in whichever form is smaller, even where most are full.
             return "dense" if matrix.shape[1] <= 64 + 16 * matrix.nnz / len(column) else "sparse"
@@ -178,13 +178,13 @@ class Layout:
         """The user's word, else the model's, else by each column's type."""
         said = self._options.uses or self._options.remembered.get("uses", {})
         uses, seeing = {names.find(name): use for name, use in said.items()}, self._kind == "image"
-        for name in self._features:
+        for name in self.features:
             column, coded = self._column(sample, name), _is_coded(sample, name)
-            if seeing and len(self._features) == 1:
+            if seeing and len(self.features) == 1:
                 uses[name] = "image"
             with self._naming_cells([name], len(sample)):
                 uses[name] = mixed_columns.use_of(column, uses.get(name), coded, seeing)
-        return {name: uses[name] for name in self._features}
+        return {name: uses[name] for name in self.features}
 
     def _read_mixed(self, table: pa.Table) -> Features:
         columns, root = {}, self._options.image_root
@@ -198,20 +198,20 @@ class Layout:
         return mixed_columns.mixed(columns, self._uses)
 
     def _read_features(self, table: pa.Table) -> Features:
-        if not self._features:
+        if not self.features:
             return np.empty((len(table), 0))
         if self._uses:
             return self._read_mixed(table)
         if self._kind == "text":
-            texts = [self._column(table, name).cast(pa.large_string()) for name in self._features]
+            texts = [self._column(table, name).cast(pa.large_string()) for name in self.features]
             return mixed_columns.joined(texts)
-        if "vectors" not in map(self._contents.get, self._features):
-            return self._numbers(table, self._features)
+        if "vectors" not in map(self._contents.get, self.features):
+            return self._numbers(table, self.features)
         parts = []
-        for name in self._features:
+        for name in self.features:
             column = self._column(table, name)
             with self._naming_cells([name], len(table)):
-                lone = pa.types.is_struct(column.type) and len(self._features) == 1
+                lone = pa.types.is_struct(column.type) and len(self.features) == 1
                 if lone and (self._kind == "sparse" or "type" not in column.type.names):
                     return Sparse.of(sparse_of(column))
                 if self._contents[name] == "vectors":

@@ -8,7 +8,7 @@ import pyarrow as pa
 
 # As a feature, a saved index would give away the order of the rows.
 _INDEX = re.compile(
-    r"\s*|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|index|level_0"
+    r"\s*|Unnamed: \d+(\.\d+)?|__index_level_\d+__|__null_dask_index__|index|level_0|\.\.\.1"
 )
 
 

@@ -16,7 +16,7 @@ _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
 # Python, JSON, NumPy, PostgreSQL, Spark and R.
 _BRACKETED = re.compile(
     r"(?s)(?:(?:array|tensor|frozenset)\()?[\[{](.*)[\]}](?:(?:, *dtype=.*)?\))?"
-    r"|(?:c|set|list|List|WrappedArray|ArraySeq)?\((.*)\)"
+    r"|(?:c|set|frozenset|list|List|WrappedArray|ArraySeq)?\((.*)\)"
 )
 _ITEM = re.compile(
     rf"""(?s)\s*+(?:np\.\w+\(|u(?=['"]))?(?:({_QUOTED})\)?\s*+(?:,|$|(?=['"]|np\.))"""
@@ -24,7 +24,9 @@ _ITEM = re.compile(
 )
 _SURELY_A_LIST = re.compile(r"""[\w(]*[\[{(](np\.\w+\(|u|\{)?['"]\W*+\w""")
 _NUMBERS = re.compile(rf"(?:(?>{NUMBER}|True|False|\.\.\.)(?:[\s,;|]++|$))++")
-_TAGS = re.compile(r"(<[^<>\s]+>|__label__\S+)(\s+(<[^<>\s]+>|__label__\S+))+")
+_TAG = re.compile(r"<[^<>\s]++>|__label__\S++")
+_TAGS = re.compile(rf"(?:(?:{_TAG.pattern})\s*+){{2,}}")
+_NO_LIST = "nan", "NaN", "None", "null", "NULL", "<NA>", "\\N"  # where other cells have one
 
 
 def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
@@ -34,7 +36,7 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
     lists were `asked` for.
     """
     everything = "".join(cells)
-    if not any(mark in everything for mark in "[{(,;| \t"):
+    if not any(mark in everything for mark in "[{(<,;| \t\n"):
         return None
     cells = [cell.strip() for cell in cells]
     if "np." in everything:
@@ -42,15 +44,17 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
     closed = [cell for cell in cells if cell[-1:] in "]})"]
     inside = {c: (m[1] or m[2] or "").strip() for c in closed if (m := _BRACKETED.fullmatch(c))}
     bare = [cell for cell in cells if cell and cell not in inside]
+    if inside:
+        bare = [cell for cell in bare if cell not in _NO_LIST]
     several = [cell for cell, items in inside.items() if re.search(r"\w[^,]*,\W*\w", items)]
     numeric = all(map(_NUMBERS.fullmatch, filter(None, [*inside.values(), *bare])))
     surely = any(map(_SURELY_A_LIST.match, inside)) or (several and not bare)
     if inside and (asked or numeric or surely):
-        return [_items(inside[cell], cell) if cell in inside else [cell] for cell in cells]
+        return [_items(inside[c], c) if c in inside else [c] * (c not in _NO_LIST) for c in cells]
     for cell in several[:1]:
         raise two_readings(cell, "--labels-as list")
     if ("<" in everything or "__" in everything) and any(map(_TAGS.fullmatch, bare)):
-        return [cell.split() if _TAGS.fullmatch(cell) else [cell] for cell in cells]
+        return [_TAG.findall(cell) if _TAGS.fullmatch(cell) else [cell] for cell in cells]
     if numeric and any(len(_split(cell)) > 1 for cell in bare):
         lists = [_split(cell) for cell in cells]
         flags = {float(item) for items in lists for item in items if item[-1].isdigit()} <= {0, 1}
@@ -67,8 +71,8 @@ def check_unjoined(names: Sequence[str]) -> None:
     Those of "Paris, Texas" and "tools|saws" keep their places. Words are only suspected if they
     make more names than there are words.
     """
-    alone, names = set(names), names[:_JUDGED]
-    for mark in ",;| ":
+    alone, names = {name.strip(",;|") for name in names}, names[:_JUDGED]
+    for mark in ",;|\n ":
         split = (name.split(mark) for name in names if mark in name)
         joined = [list(filter(None, map(str.strip, own))) for own in split]
         if 20 * len(joined := [own for own in joined if own[1:]]) < len(names):
@@ -76,7 +80,7 @@ def check_unjoined(names: Sequence[str]) -> None:
         firsts, later = {own[0] for own in joined}, {part for own in joined for part in own[1:]}
         parts, free = firsts | later, (firsts & later) | ((firsts | later) & alone)
         if 2 * len(free) > len(parts) and (mark != " " or len(joined) > len(parts)):
-            raise two_readings(mark.join(joined[0]), f"--label-separator '{mark}'")
+            raise two_readings(mark.join(joined[0]), f"--label-separator {mark!r}")
 
 
 class AmbiguousLabelsError(InputError):
