@@ -16,7 +16,7 @@ MOST_COLUMNS = 2 * MAX_WIDTH
 _CACHED_VALUES = 1 << 17
 _STRING = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)"""
 _KNOWN = "column|named|separator|vectors:|numbers:|text:|types:"
-_QUOTE = re.compile(rf"((?:{_KNOWN}) )?{_STRING}(?:, {_STRING})*")
+_QUOTE = rf"((?:{_KNOWN}) )?{_STRING}(?:, {_STRING})*"
 
 
 @contextmanager
@@ -40,7 +40,7 @@ def listed(names: Sequence[str]) -> str:
 
 def without_values(message: str) -> str:
     """For those who may not see the rows: all that is quoted goes, but columns that are known."""
-    return _QUOTE.sub(lambda found: found[0] if found[1] else "…", message)
+    return re.sub(_QUOTE, lambda found: found[0] if found[1] else "…", message)
 
 
 @contextmanager

@@ -88,7 +88,7 @@ def as_sequence(values: Any) -> Any:
     if isinstance(values, str | bytes | Mapping | Set):
         wanted = "a list of strings" if isinstance(values, str) else "a sequence"
         raise InputError(f"expected {wanted}, one a row, not a single {type(values).__name__}")
-    if np.ma.isMaskedArray(values):
+    if isinstance(values, np.ndarray) and hasattr(values, "mask"):  # np.ma is slow to import.
         return values.tolist()
     if not hasattr(values, "__array__"):
         listable = hasattr(values, "__iter__") or hasattr(values, "__len__")

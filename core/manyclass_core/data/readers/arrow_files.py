@@ -52,8 +52,8 @@ def read_parquet(source: Source) -> Iterator[Rows]:
         layout = Layout(sample, source.options, source.keys)
         row_bytes = 1 + sum(_bytes(sample[name].chunk(0)) for name in layout.needed) // len(sample)
         size = min(_BATCH_ROWS, 1 + source.batch_bytes // row_bytes)
-        batches = file.iter_batches(size, columns=layout.needed or None)
-        yield from map(layout.rows, ahead(_tables(batches, source)))
+        tables = _tables(file.iter_batches(size, columns=layout.needed or None), source)
+        yield from map(layout.rows, ahead(tables) if about.num_rows > size else tables)
 
 
 def _sample(file: Any, source: Source) -> pa.Table:

@@ -40,10 +40,8 @@ _FOREIGN = {
     rb"\xff\x06\0\0sNaPpY": "compressed with Snappy",
     rb"version https://git-lfs": "a Git LFS pointer, to be fetched with `git lfs pull`",
 }
-_LIBSVM_LINE = re.compile(r"(?m)^(?:[-+\d., \t]*|[^\s,;]+)[ \t](?:qid|\d+):[^\s,;:]+(?:\s|$)")
-_VECTOR = re.compile(
-    rf"(?i)(?:[\s,;\[\](){{}}]++|[a-z][\w.]*+\(|(?>{NUMBER}|nan|inf)(?![-+.\w]))++"
-)
+_LIBSVM_LINE = r"(?m)^(?:[-+\d., \t]*|[^\s,;]+)[ \t](?:qid|\d+):[^\s,;:]+(?:\s|$)"
+_VECTOR = rf"(?i)(?:[\s,;\[\](){{}}]++|[a-z][\w.]*+\(|(?>{NUMBER}|nan|inf)(?![-+.\w]))++"
 
 
 def format_of(source: Source) -> Format:
@@ -71,7 +69,7 @@ def holds_bare_vectors(source: Source) -> bool:
     if not all(re.match(r"[\w.]*[\[({]|[^,;\t]+ [^,;\t]+$", line) for line in lines):
         return False
     widths = {len(re.findall(rf"(?<![\w.]){NUMBER}", line)) for line in lines}
-    return len(widths) == 1 and all(map(_VECTOR.fullmatch, lines))
+    return len(widths) == 1 and all(map(re.compile(_VECTOR).fullmatch, lines))
 
 
 def _binary_format(source: Source) -> Format | None:
@@ -103,7 +101,7 @@ def _text_format(source: Source) -> Format:
         return "jsonl"
     if re.search(r'(?m)(^"|(?<!\S))__label__', head) and not options.no_header:
         words = [re.sub(r"__label__\S*", "", line) for line in lines]
-        if not options.kind and all(_VECTOR.fullmatch(w) and w.count(".") > 1 for w in words):
+        if not options.kind and all(re.fullmatch(_VECTOR, w) and w.count(".") > 1 for w in words):
             remedy = "save vectors as a table, or use --format fasttext"
             raise InputError(f"its words are all numbers: {remedy}")
         return "fasttext"
@@ -112,7 +110,7 @@ def _text_format(source: Source) -> Format:
     if options.kind == "text":
         columns = options.labelled or all("\t" in line for line in lines)
         return "csv" if options.choice("no_header") and columns else "fasttext"
-    if options.kind == "sparse" or _LIBSVM_LINE.search(head):
+    if options.kind == "sparse" or re.search(_LIBSVM_LINE, head):
         return "libsvm"
-    numbers = all(_VECTOR.fullmatch(line) for line in lines[1:] or lines if line[0] != "#")
+    numbers = all(re.fullmatch(_VECTOR, line) for line in lines[1:] or lines if line[0] != "#")
     return "csv" if not options.labels_file or options.columns or numbers else "fasttext"

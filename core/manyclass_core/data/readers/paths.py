@@ -8,7 +8,6 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from itertools import takewhile
 from pathlib import Path
-from urllib.parse import unquote
 
 from manyclass_core.data.checks import refusing
 from manyclass_core.errors import InputError
@@ -55,7 +54,13 @@ def partition_keys(path: Path) -> dict[str, str]:
     """The columns in a path such as t/label=bird/x.parquet, where Hive's null is empty."""
     folders = takewhile(lambda name: "=" in name[1:], reversed(path.absolute().parent.parts))
     pairs = (name.replace("__HIVE_DEFAULT_PARTITION__", "").split("=", 1) for name in folders)
-    return {unquote(key): unquote(value) for key, value in reversed(list(pairs))}
+    return {_unquoted(key): _unquoted(value) for key, value in reversed(list(pairs))}
+
+
+def _unquoted(text: str) -> str:
+    from urllib.parse import unquote  # Slow to import, and seldom needed.
+
+    return unquote(text)
 
 
 def names_of(paths: Sequence[Path]) -> str:
@@ -107,9 +112,9 @@ def _delta_files(folder: Path) -> set[Path] | None:
                 case {"add": {"deletionVector": dict()}}:
                     raise unread
                 case {"add": added}:
-                    files.add(folder / unquote(added["path"]))
+                    files.add(folder / _unquoted(added["path"]))
                 case {"remove": removed}:
-                    files.discard(folder / unquote(removed["path"]))
+                    files.discard(folder / _unquoted(removed["path"]))
     if not all(file.is_relative_to(folder) and file.exists() for file in files):
         raise InputError(f"{folder}: files that its Delta log lists are missing")
     return files

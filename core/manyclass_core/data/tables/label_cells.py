@@ -4,7 +4,6 @@ import re
 import unicodedata
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from hashlib import blake2b
 
 import numpy as np
 
@@ -19,8 +18,8 @@ from manyclass_core.numerics.arrays import Array
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _SAVETXT = re.compile(r"-?\d\.\d{18}e\+\d\d")  # How NumPy writes even an integer.
 _ROUNDED = re.compile(r"\d[.,]\d+[eE]\+[1-9]\d")  # What a spreadsheet leaves of a long id.
-_PROBABILITY = re.compile(r"0?\.\d*|[01](\.0*)?|\d(\.\d+)?[eE]-\d+")
-_ON, _OFF = re.compile(r"(?i)\+?1(\.0*)?|true|t"), re.compile(r"(?i)-?0(\.0*)?|false|f")
+_PROBABILITY = r"0?\.\d*|[01](\.0*)?|\d(\.\d+)?[eE]-\d+"
+_ON, _OFF = r"(?i)\+?1(\.0*)?|true|t", r"(?i)-?0(\.0*)?|false|f"
 
 
 @dataclass
@@ -62,8 +61,7 @@ class LabelColumn:
     def _by_position(self, cells: Labels, asked: bool, first_row: int) -> Labels:
         """Equally long lists of 0 and 1 are indicators: as names they would all say the same."""
         names, codes, lengths = as_strings(cells.names), cells.codes, cells.codes.lengths
-        on = np.array([bool(_ON.fullmatch(name)) for name in names])
-        off = np.array([bool(_OFF.fullmatch(name)) for name in names])
+        on, off = _matching(_ON, names), _matching(_OFF, names)
         off = off if off.any() or asked else names == "-1"
         width = self._width or int(lengths[lengths > 0][0])
         odd = (lengths != width) & (lengths > 0)
@@ -75,7 +73,7 @@ class LabelColumn:
                     "the lists seem padded with -1; if it is a class, use --labels-as list"
                 )
         if not self._width:
-            if all(map(_PROBABILITY.fullmatch, names)) and not (on | off).all():
+            if _matching(_PROBABILITY, names).all() and not (on | off).all():
                 cause = "probabilities by class are not labels; if they are, use --labels-as list"
                 raise InputError(f"{quoted(names[~(on | off)][0])} is not a whole number: {cause}")
             repeats = without_repeats(cells).codes.lengths < lengths
@@ -92,6 +90,10 @@ class LabelColumn:
         places = np.flatnonzero(on[codes.values])
         counts = np.diff(places.searchsorted(codes.starts))
         return Labels.one_each(places % width).grouped(counts)
+
+
+def _matching(pattern: str, names: Array) -> Array:
+    return np.fromiter(map(bool, map(re.compile(pattern).fullmatch, names)), np.bool_)
 
 
 def tidied(labels: Labels, untyped: bool) -> Labels:
@@ -123,6 +125,8 @@ def replaced(labels: Labels, lists: Sequence[Sequence[str]]) -> Labels:
 
 def group_keys(groups: Labels, first_row: int = 1) -> Array:
     """A hash of how each row's group is written, so that every file and process agrees on it."""
+    from hashlib import blake2b
+
     for row in np.flatnonzero(groups.codes.lengths != 1)[:1]:
         raise InputError(f"row {first_row + row}: a row needs exactly one group")
     digests = (blake2b(name.encode(), digest_size=8).digest() for name in as_strings(groups.names))

@@ -1,7 +1,6 @@
 """Columns of several kinds, any cell of which may be missing."""
 
 from collections.abc import Mapping, Sequence
-from hashlib import blake2b
 from typing import Any
 
 import numpy as np
@@ -116,6 +115,8 @@ def _spelt(place: int, column: ArrowArray) -> ArrowArray:
     So it has nothing in common with any text, or with a category that is only spelt much like it.
     Saved models depend on these.
     """
+    from hashlib import blake2b
+
     # A data frame makes 7.0 of 7 where a cell is missing, and a CSV file True of true.
     names = pc.utf8_lower(pc.utf8_trim_whitespace(column.cast(pa.large_string())))
     cells = pc.replace_substring_regex(names, r"^(-?\d+)\.0+$|^nan$", r"\1").dictionary_encode()

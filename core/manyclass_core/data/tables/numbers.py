@@ -13,7 +13,7 @@ from manyclass_core.data.arrow import ArrowArray, from_numbers, is_string, plain
 from manyclass_core.data.checks import quoted
 from manyclass_core.data.threads import in_parallel
 from manyclass_core.errors import InputError
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, blocks
 
 SAMPLE = 200
 SPACERS = "'’ \xa0\u202f"  # Marks of thousands that are never decimal marks.
@@ -139,7 +139,9 @@ def _first_unreadable(cells: ArrowArray, mark: str) -> int:
 
 def parsed(cells: ArrowArray) -> Array | None:
     with suppress(pa.ArrowInvalid):
-        if len(cells) > SAMPLE:  # A failing cast is slow, so try a few first.
-            cells[:16].cast(pa.float64())
-        return to_numbers(cells.cast(pa.float64()))
+        if len(cells) <= SAMPLE:
+            return to_numbers(cells.cast(pa.float64()))
+        cells[:16].cast(pa.float64())  # A failing cast is slow, so try a few first.
+        parts = in_parallel(lambda at: cells[at].cast(pa.float64()), blocks(len(cells), 1 << 17))
+        return np.concatenate(list(map(to_numbers, parts)))
     return None

@@ -13,19 +13,20 @@ AS_WRITTEN = "--labels-as written"
 _JUDGED = 2000  # names, of perhaps millions
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+# Compiled only when needed, since most labels are plain.
 # Python, JSON, NumPy, PostgreSQL, Spark and R.
-_BRACKETED = re.compile(
+_BRACKETED = (
     r"(?s)(?:(?:array|tensor|frozenset)\()?[\[{](.*)[\]}](?:(?:, *dtype=.*)?\))?"
     r"|(?:c|set|frozenset|list|List|WrappedArray|ArraySeq)?\((.*)\)"
 )
-_ITEM = re.compile(
+_ITEM = (
     rf"""(?s)\s*+(?:np\.\w+\(|u(?=['"]))?(?:({_QUOTED})\)?\s*+(?:,|$|(?=['"]|np\.))"""
     rf"""|({NUMBER})\)?\s*+(?:,|$)|([^,'"\[\]{{}}][^,\[\]{{}}]*+)(?:,|$))"""
 )
-_SURELY_A_LIST = re.compile(r"""[\w(]*[\[{(](np\.\w+\(|u|\{)?['"]\W*+\w""")
-_NUMBERS = re.compile(rf"(?:(?>{NUMBER}|True|False|\.\.\.)(?:[\s,;|]++|$))++")
-_TAG = re.compile(r"<[^<>\s]++>|__label__\S++")
-_TAGS = re.compile(rf"(?:(?:{_TAG.pattern})\s*+){{2,}}")
+_SURELY_A_LIST = r"""[\w(]*[\[{(](np\.\w+\(|u|\{)?['"]\W*+\w"""
+_NUMBERS = rf"(?:(?>{NUMBER}|True|False|\.\.\.)(?:[\s,;|]++|$))++"
+_TAG = r"<[^<>\s]++>|__label__\S++"
+_TAGS = rf"(?:(?:{_TAG})\s*+){{2,}}"
 _NO_LIST = "nan", "NaN", "None", "null", "NULL", "<NA>", "\\N"  # where other cells have one
 
 
@@ -42,19 +43,19 @@ def lists_in(cells: Sequence[str], asked: bool) -> list[list[str]] | None:
     if "np." in everything:
         cells = [re.sub(r"\bnp\.(True|False)_", r"\1", cell) for cell in cells]
     closed = [cell for cell in cells if cell[-1:] in "]})"]
-    inside = {c: (m[1] or m[2] or "").strip() for c in closed if (m := _BRACKETED.fullmatch(c))}
+    inside = {c: (m[1] or m[2] or "").strip() for c in closed if (m := re.fullmatch(_BRACKETED, c))}
     bare = [cell for cell in cells if cell and cell not in inside]
     if inside:
         bare = [cell for cell in bare if cell not in _NO_LIST]
     several = [cell for cell, items in inside.items() if re.search(r"\w[^,]*,\W*\w", items)]
-    numeric = all(map(_NUMBERS.fullmatch, filter(None, [*inside.values(), *bare])))
-    surely = any(map(_SURELY_A_LIST.match, inside)) or (several and not bare)
+    numeric = all(map(re.compile(_NUMBERS).fullmatch, filter(None, [*inside.values(), *bare])))
+    surely = any(map(re.compile(_SURELY_A_LIST).match, inside)) or (several and not bare)
     if inside and (asked or numeric or surely):
         return [_items(inside[c], c) if c in inside else [c] * (c not in _NO_LIST) for c in cells]
     for cell in several[:1]:
         raise two_readings(cell, "--labels-as list")
-    if ("<" in everything or "__" in everything) and any(map(_TAGS.fullmatch, bare)):
-        return [_TAG.findall(cell) if _TAGS.fullmatch(cell) else [cell] for cell in cells]
+    if ("<" in everything or "__" in everything) and any(map(re.compile(_TAGS).fullmatch, bare)):
+        return [re.findall(_TAG, cell) if re.fullmatch(_TAGS, cell) else [cell] for cell in cells]
     if numeric and any(len(_split(cell)) > 1 for cell in bare):
         lists = [_split(cell) for cell in cells]
         flags = {float(item) for items in lists for item in items if item[-1].isdigit()} <= {0, 1}
@@ -97,11 +98,11 @@ def _split(numbers: str) -> list[str]:
 
 
 def _items(inside: str, cell: str) -> list[str]:
-    if _NUMBERS.fullmatch(inside):
+    if re.fullmatch(_NUMBERS, inside):
         items = _split(inside)
     else:
         items, at = [], 0
-        while match := _ITEM.match(inside, at):
+        while match := re.compile(_ITEM).match(inside, at):
             if (word := (match[2] or match[3] or "").strip()) not in ("None", "null", "NULL"):
                 items.append(word or _unquoted(match[1]))
             at = match.end()
