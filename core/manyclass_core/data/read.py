@@ -91,7 +91,7 @@ def read_labels(path: Path, options: ReadOptions) -> Rows:
             from manyclass_core.data.readers.label_files import read_label_lines
 
             if not (named or options.label or all(map(options.choice, ("no_header", "label")))):
-                return next(read_label_lines(source))
+                return read_label_lines(source)
             options = replace(options, format="csv", no_header=options.no_header and not named)
         parts = list(_file_blocks(replace(source, options=options)))
         return Rows.join(parts or [Rows(np.empty((0, 0)), Labels.one_each(np.empty(0)))])

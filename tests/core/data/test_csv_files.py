@@ -45,6 +45,11 @@ def test_a_header_of_numbers_that_comes_again_is_no_row(read, tiny_blocks):
     assert labels(rows) == [["a"], ["b"]] * 3
 
 
+def test_a_line_of_numbers_may_be_longer_than_arrows_blocks(read):
+    rows = read(f"a,label\n1,x\n2.{'0' * (3 << 20)},y\n3,z\n", ".csv")
+    assert features(rows) == [[1], [2], [3]]
+
+
 def test_labels_come_back_as_typed(read):
     typed = ["nan", "NA", "null", "007", "7", "9007199254740993"]
     rows = read("a,label\n" + "".join(f"1,{name}\n" for name in typed) + "1,\n", ".csv")

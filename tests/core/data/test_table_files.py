@@ -103,3 +103,14 @@ def test_a_json_string_that_looks_like_a_date_stays_as_written(read):
 def test_what_cannot_be_read_is_named(read, content, suffix, message):
     with pytest.raises(InputError, match=f"data{suffix}: {message}"):
         read(content, suffix)
+
+
+def test_a_column_of_numbers_is_left_out_only_if_it_is_empty(read):
+    def saved_with(b):
+        table = pa.table({"a": [0.5] * 300, "b": pa.array(b, pa.int8()), "label": [1] * 300})
+        return saved(lambda file: pq.write_table(table, file))
+
+    assert read(saved_with([None] * 300), ".parquet").columns == ("a",)
+    assert features(read(saved_with([7] * 300), ".parquet"))[-1] == [0.5, 7]
+    with pytest.raises(InputError, match="row 1, column 'b': the value is missing"):
+        read(saved_with([None] * 299 + [7]), ".parquet")

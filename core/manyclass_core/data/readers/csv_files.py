@@ -147,7 +147,9 @@ def _parse(
     }
     # Arrow refuses an empty file, and leaves an empty line out.
     block = block or b"\n"
-    reading = arrow_csv.ReadOptions(use_threads=False, block_size=len(block))
+    # Numbers convert sooner from the cache. A line too long for that is read again as strings.
+    size = 1 << 20 if numeric and not quoting else len(block)
+    reading = arrow_csv.ReadOptions(use_threads=False, block_size=size)
     reading.column_names = list(types)
     parsing = arrow_csv.ParseOptions(
         delimiter=header.delimiter, quote_char=quoting and '"', invalid_row_handler=on_ragged

@@ -1,7 +1,6 @@
 """Text with one row's labels on each line."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from manyclass_core.errors import InputError
 _KEY = re.compile(r"[^\s\[({<]*[\d/.][^\s]*|")
 
 
-def read_label_lines(source: Source) -> Iterator[Rows]:
+def read_label_lines(source: Source) -> Rows:
     options = source.options
     text = b"".join(block for _, block in source.line_blocks()).rstrip()
     text = text if options.choice("labels_as") == "written" else unquoted(text)
@@ -25,7 +24,7 @@ def read_label_lines(source: Source) -> Iterator[Rows]:
     if not options.choice("labels_as"):
         _check_one_column(lines[:1000].to_pylist(), options.choice("label_separator") or "")
     labels = LabelColumn(options, untyped=True).read(arrow.to_labels(lines))
-    yield Rows(np.empty((len(labels), 0)), labels, reading=options.reading())
+    return Rows(np.empty((len(labels), 0)), labels, reading=options.reading())
 
 
 def _check_one_column(lines: list[str], separator: str) -> None:
