@@ -1,12 +1,13 @@
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from manyclass_core.data.read import read_blocks
 from manyclass_core.data.readers import arrow_files
 from manyclass_core.errors import InputError
 from tests.core.data.plain import features, labels
-from tests.core.data.saving import jsonl, parquet
+from tests.core.data.saving import jsonl, parquet, saved
 
 X = np.arange(18, dtype=np.float32).reshape(6, 3)
 y = list("abcabc")

@@ -36,6 +36,8 @@ def read_libsvm(source: Source) -> Iterator[Rows]:
             if line == 1 and (header := _HEADER.match(block)):
                 promised = int(header[1])
                 line, block = line + header[0].count(b"\n"), block[header.end() :]
+            if len(block) >= SHORT_BYTES:
+                _compiled()  # Here, or each thread would compile its own.
             yield block, line
 
     def parse(block: bytes, line: int) -> Rows:
