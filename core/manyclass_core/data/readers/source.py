@@ -144,8 +144,8 @@ class Source:
 
     def chunks(self, size: int | None = None, measured: bool = False) -> Iterator[bytes]:
         with self._open() as (file, stream):
-            total = 0
-            while chunk := stream.read(size or BLOCK_BYTES):
+            total, plain = 0, stream is file and not size
+            while chunk := stream.read(_to_line_end(file) if plain else size or BLOCK_BYTES):
                 self.check_expansion(total := total + len(chunk), file.tell())
                 if not measured and total > _SUSPECT_EXPANSION * file.tell():
                     # Expanding is far quicker than parsing, and keeps nothing.
@@ -167,8 +167,8 @@ class Source:
             if not end:
                 rest += chunk
                 continue
-            block, rest = self._checked(rest + memoryview(chunk)[:end], line), chunk[end:]
-            yield line, block
+            block, rest = rest + memoryview(chunk)[:end] if rest else chunk[:end], chunk[end:]
+            yield line, (block := self._checked(block, line))
             line += count(block, b"\n")
         if rest:
             yield line, self._checked(rest + b"\n", line)
@@ -203,6 +203,15 @@ class Source:
             if (stream := opener and opener(file)) is None:
                 file.seek(0)
             yield file, file if stream is None else stream
+
+
+def _to_line_end(file: IO[bytes]) -> int:
+    """A block's length. One that ends with a line need not be copied, to cut it there."""
+    start = file.tell()
+    file.seek(start + BLOCK_BYTES)
+    length = BLOCK_BYTES + len(file.readline(BLOCK_BYTES // 4))
+    file.seek(start)
+    return length
 
 
 def _first_stray(block: bytes) -> int:
