@@ -56,9 +56,8 @@ def read_jsonl(source: Source) -> Iterator[Rows]:
         if features and all(table[name][-2:].null_count == 2 for name in features):
             above, _, text = block.rstrip().rpartition(b"\n")
             keys = _record(text, line := line + above.count(b"\n") + 1).keys()
-            if keys - _record(
-                head.lstrip().partition(b"\n")[0], first[0]
-            ).keys() and keys.isdisjoint(features):
+            usual = _record(head.lstrip().partition(b"\n")[0], first[0])
+            if keys - usual.keys() and keys.isdisjoint(features):
                 lacking = f"has no column {listed(features)}, and has keys that the first lacks"
                 raise InputError(f"line {line}: {lacking}; give joined files the same keys")
         return table
