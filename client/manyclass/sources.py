@@ -16,6 +16,7 @@ from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.read import is_mapped, read_blocks, read_rows
 from manyclass_core.data.readers.paths import expand
 from manyclass_core.data.rows import Rows, kind_of
+from manyclass_core.engine.dealing import arranged
 from manyclass_core.engine.update import whole
 from manyclass_core.errors import InputError
 from manyclass_core.io.tensor_file import DTYPES, save_tensors
@@ -91,6 +92,7 @@ def validation_options(options: ReadOptions, train: Local | None, labels: Any) -
 def shards_in_place(train: Local, valid: Local | None, count: int, inbox: Path) -> list[pb.Shard]:
     """For workers on this machine. Rows are written once, to a file that they all map."""
     folder = inbox / uuid.uuid4().hex
+    train = arranged(train, count) if isinstance(train, Rows) else train
     files = {"train": _as_files(train, folder / "train.safetensors")}
     if valid is not None:
         files["valid"] = _as_files(valid, folder / "valid.safetensors")
@@ -105,7 +107,7 @@ def shards_in_place(train: Local, valid: Local | None, count: int, inbox: Path) 
 
 
 def uploads(train: Rows, valid: Rows | None, count: int) -> Iterator[Frames]:
-    """Shard k takes rows k, k + K, k + 2K and so on."""
+    train = arranged(train, count)
     for part in range(count):
         arrays = prefixed("train", _arrays(train[part::count]))
         if valid is not None:

@@ -1,10 +1,14 @@
-"""The largest problem that a run accepts."""
+"""The largest problem that a run accepts, and where a large one begins."""
 
 from manyclass_core.errors import InputError
 
 MAX_CLASSES = 50_000_000
 MAX_WIDTH = 16_384
 MAX_SHARDS = 1024
+
+# From here on, what a run moves follows its rows and not its classes, and a model has an index.
+# With fewer, moving or scoring every class takes about as long as the rest of a round or a call.
+MANY_CLASSES = 50_000
 
 
 def check_size(classes: int, width: int) -> None:

@@ -8,6 +8,7 @@ import math
 import mmap
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO
 
@@ -17,13 +18,14 @@ from xxhash import xxh3_64
 
 from manyclass_core.engine.update import Part
 from manyclass_core.errors import InputError, TransferError
-from manyclass_core.io.tensor_file import DTYPES
+from manyclass_core.io.tensor_file import DTYPE_NAMES, DTYPES
 from manyclass_core.numerics.arrays import CACHE_LINE, Array, aligned_empty, blocks
 from manyclass_proto import manyclass_pb2 as pb
 
 CHUNK = 1 << 20
+_MOST_BATCH = CHUNK // 2
+_BATCH_TAG = bytes([pb.Frame.BATCH_FIELD_NUMBER << 3 | 2])
 _MAX_AXES = 8
-_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _ROW_ID = np.dtype(np.int32)
 
 Frames = Iterator[bytes]
@@ -33,13 +35,39 @@ _Layout = tuple[np.dtype, tuple[int, ...]]
 def send(parts: Mapping[str, Part], gather: bool = False) -> Frames:
     """With `gather`, values are whole arrays, and the listed rows are picked out on the way."""
     headers = [_header(name, part, gather) for name, part in parts.items()]
-    return _frames(pb.Manifest(arrays=headers), parts.values(), gather)
+    content = (block for part in parts.values() for block in _blocks_of(part, gather))
+    return _frames(pb.Manifest(arrays=headers), content)
+
+
+def send_rows(name: str, array: Array, rows: Array) -> Frames:
+    """Those rows as an array of their own."""
+    header = _header(name, part := Part(array, rows), gather=True)
+    header.partial = False
+    return _frames(pb.Manifest(arrays=[header]), _values_of(part, gather=True))
 
 
 def send_file(path: Path, mapped: bool = True) -> Frames:
     """A file that somebody else may write into must not be `mapped`, and is read at once."""
     content = np.memmap(path, np.uint8, "r") if mapped else np.fromfile(path, np.uint8)
     return send({"file": Part(content)})
+
+
+def batched(frames: Frames) -> Frames:
+    """With each run of small frames as one."""
+    small: list[bytes] = []
+    for frame in chain(frames, [None]):
+        if small and (frame is None or sum(map(len, small)) + len(frame) > _MOST_BATCH):
+            yield pb.Frame(batch=pb.Batch(frames=small)).SerializeToString()
+            small = []
+        if frame is not None and len(frame) > _MOST_BATCH:
+            yield frame
+        elif frame is not None:
+            small.append(frame)
+
+
+def unbatched(frames: Frames) -> Frames:
+    for frame in frames:
+        yield from _parse(frame).batch.frames if frame.startswith(_BATCH_TAG) else [frame]
 
 
 def next_frame(frames: Frames, content: str) -> pb.Frame:
@@ -123,29 +151,38 @@ def _header(name: str, part: Part, gather: bool) -> pb.ArrayHeader:
     shape = part.values.shape
     if gather and part.rows is not None:
         shape = (len(part.rows), *shape[1:])
-    dtype = _DTYPE_NAMES[part.values.dtype]
+    dtype = DTYPE_NAMES[part.values.dtype]
     return pb.ArrayHeader(name=name, dtype=dtype, shape=shape, partial=part.rows is not None)
 
 
-def _frames(manifest: pb.Manifest, parts: Iterable[Part], gather: bool) -> Frames:
+def _frames(manifest: pb.Manifest, arrays: Iterable[Array]) -> Frames:
     yield pb.Frame(manifest=manifest).SerializeToString()
     checksum = xxh3_64()
-    for part in parts:
-        for block in _blocks_of(part, gather):
-            content = _bytes_of(np.ascontiguousarray(block))
-            for span in blocks(len(content), CHUNK):
-                piece = content[span]
-                checksum.update(piece)
-                yield b"".join((_data_prefix(len(piece)), piece))
+    # Small arrays share a frame, since a message costs more than its first 100 kB.
+    pieces: list[memoryview] = []
+    for array in arrays:
+        content = _bytes_of(np.ascontiguousarray(array))
+        for span in blocks(len(content), CHUNK):
+            checksum.update(piece := content[span])
+            if sum(map(len, pieces)) + len(piece) > CHUNK:
+                yield _data_frame(pieces)
+                pieces = []
+            pieces.append(piece)
+    if pieces:
+        yield _data_frame(pieces)
     yield pb.Frame(checksum=checksum.intdigest()).SerializeToString()
 
 
 def _blocks_of(part: Part, gather: bool) -> Iterator[Array]:
+    if part.rows is not None:
+        yield part.rows.astype(_ROW_ID, copy=False)
+    yield from _values_of(part, gather)
+
+
+def _values_of(part: Part, gather: bool) -> Iterator[Array]:
     """A block at a time, so that a strided or gathered array is never copied whole."""
     values = np.atleast_1d(part.values)
     step = max(1, CHUNK // max(1, values[:1].nbytes))
-    if part.rows is not None:
-        yield part.rows.astype(_ROW_ID, copy=False)
     if gather and part.rows is not None:
         yield from (values.take(part.rows[span], axis=0) for span in blocks(len(part.rows), step))
     else:
@@ -169,6 +206,10 @@ def _size(layout: _Layout) -> int:
 
 def _bytes_of(array: Array) -> memoryview:
     return array.reshape(-1).view(np.uint8).data
+
+
+def _data_frame(pieces: list[memoryview]) -> bytes:
+    return b"".join((_data_prefix(sum(map(len, pieces))), *pieces))
 
 
 def _data_prefix(size: int) -> bytes:

@@ -86,6 +86,7 @@ class Frame(_message.Message):
     CHECKSUM_FIELD_NUMBER: _builtins.int
     REQUEST_FIELD_NUMBER: _builtins.int
     REPORT_FIELD_NUMBER: _builtins.int
+    BATCH_FIELD_NUMBER: _builtins.int
     data: _builtins.bytes
     """The arrays' bytes in manifest order, little-endian and row-major, cut anywhere."""
     checksum: _builtins.int
@@ -96,6 +97,10 @@ class Frame(_message.Message):
     def request(self) -> Global___RunRequest: ...
     @_builtins.property
     def report(self) -> Global___Report: ...
+    @_builtins.property
+    def batch(self) -> Global___Batch:
+        """In the service Workers only: stands for these frames, which would each cost a message."""
+
     def __init__(
         self,
         *,
@@ -104,16 +109,39 @@ class Frame(_message.Message):
         checksum: _builtins.int = ...,
         request: Global___RunRequest | None = ...,
         report: Global___Report | None = ...,
+        batch: Global___Batch | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "content", b"content", "data", b"data", "manifest", b"manifest", "report", b"report", "request", b"request"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "checksum", b"checksum", "content", b"content", "data", b"data", "manifest", b"manifest", "report", b"report", "request", b"request"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["checksum", b"checksum", "content", b"content", "data", b"data", "manifest", b"manifest", "report", b"report", "request", b"request"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["batch", b"batch", "checksum", b"checksum", "content", b"content", "data", b"data", "manifest", b"manifest", "report", b"report", "request", b"request"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
-    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["data", "manifest", "checksum", "request", "report"]  # noqa: Y015
+    _WhichOneofReturnType_content: _TypeAlias = _typing.Literal["data", "manifest", "checksum", "request", "report", "batch"]  # noqa: Y015
     _WhichOneofArgType_content: _TypeAlias = _typing.Literal["content", b"content"]  # noqa: Y015
     def WhichOneof(self, oneof_group: _WhichOneofArgType_content) -> _WhichOneofReturnType_content | None: ...
 
 Global___Frame: _TypeAlias = Frame  # noqa: Y015
+
+@_typing.final
+class Batch(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    FRAMES_FIELD_NUMBER: _builtins.int
+    @_builtins.property
+    def frames(self) -> _containers.RepeatedScalarFieldContainer[_builtins.bytes]:
+        """Each a serialised Frame."""
+
+    def __init__(
+        self,
+        *,
+        frames: _abc.Iterable[_builtins.bytes] | None = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["frames", b"frames"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___Batch: _TypeAlias = Batch  # noqa: Y015
 
 @_typing.final
 class Manifest(_message.Message):
@@ -563,14 +591,36 @@ class Lease(_message.Message):
         def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
         def WhichOneof(self, oneof_group: _Never) -> None: ...
 
+    @_typing.final
+    class NewsSinceEntry(_message.Message):
+        DESCRIPTOR: _descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: _builtins.int
+        VALUE_FIELD_NUMBER: _builtins.int
+        key: _builtins.str
+        value: _builtins.int
+        def __init__(
+            self,
+            *,
+            key: _builtins.str = ...,
+            value: _builtins.int = ...,
+        ) -> None: ...
+        _HasFieldArgType: _TypeAlias = _Never  # noqa: Y015
+        def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+        _ClearFieldArgType: _TypeAlias = _typing.Literal["key", b"key", "value", b"value"]  # noqa: Y015
+        def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+        def WhichOneof(self, oneof_group: _Never) -> None: ...
+
     STAMP_FIELD_NUMBER: _builtins.int
     TASK_FIELD_NUMBER: _builtins.int
     SEED_FIELD_NUMBER: _builtins.int
     VERSIONS_FIELD_NUMBER: _builtins.int
     SHARD_FIELD_NUMBER: _builtins.int
     CROWDED_FIELD_NUMBER: _builtins.int
+    NEWS_FIELD_NUMBER: _builtins.int
+    NEWS_SINCE_FIELD_NUMBER: _builtins.int
     task: _builtins.str
-    """A JSON object with kind, reads, returns, may_return and arguments."""
+    """A JSON object with kind, reads, returns, may_return, arguments and by_rows."""
     seed: _builtins.int
     crowded: _builtins.bool
     """Transfers may have to queue. So send Push's `report`, and the update only once the server has
@@ -584,6 +634,14 @@ class Lease(_message.Message):
 
     @_builtins.property
     def shard(self) -> Global___Shard: ...
+    @_builtins.property
+    def news(self) -> Global___Batch:
+        """If little is new in this round: a bundle of that, as Pull gives it, which may spare the call."""
+
+    @_builtins.property
+    def news_since(self) -> _containers.ScalarMap[_builtins.str, _builtins.int]:
+        """It is of use only to a worker that holds these versions."""
+
     def __init__(
         self,
         *,
@@ -593,10 +651,12 @@ class Lease(_message.Message):
         versions: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
         shard: Global___Shard | None = ...,
         crowded: _builtins.bool = ...,
+        news: Global___Batch | None = ...,
+        news_since: _abc.Mapping[_builtins.str, _builtins.int] | None = ...,
     ) -> None: ...
-    _HasFieldArgType: _TypeAlias = _typing.Literal["shard", b"shard", "stamp", b"stamp"]  # noqa: Y015
+    _HasFieldArgType: _TypeAlias = _typing.Literal["news", b"news", "shard", b"shard", "stamp", b"stamp"]  # noqa: Y015
     def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
-    _ClearFieldArgType: _TypeAlias = _typing.Literal["crowded", b"crowded", "seed", b"seed", "shard", b"shard", "stamp", b"stamp", "task", b"task", "versions", b"versions"]  # noqa: Y015
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["crowded", b"crowded", "news", b"news", "news_since", b"news_since", "seed", b"seed", "shard", b"shard", "stamp", b"stamp", "task", b"task", "versions", b"versions"]  # noqa: Y015
     def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
@@ -647,6 +707,36 @@ class PullRequest(_message.Message):
     def WhichOneof(self, oneof_group: _Never) -> None: ...
 
 Global___PullRequest: _TypeAlias = PullRequest  # noqa: Y015
+
+@_typing.final
+class RowsRequest(_message.Message):
+    DESCRIPTOR: _descriptor.Descriptor
+
+    STAMP_FIELD_NUMBER: _builtins.int
+    NAME_FIELD_NUMBER: _builtins.int
+    FIRST_FIELD_NUMBER: _builtins.int
+    WANTED_FIELD_NUMBER: _builtins.int
+    name: _builtins.str
+    first: _builtins.int
+    wanted: _builtins.bytes
+    """A bit for each row from `first` on, the highest of a byte first: whether it is wanted."""
+    @_builtins.property
+    def stamp(self) -> Global___Stamp: ...
+    def __init__(
+        self,
+        *,
+        stamp: Global___Stamp | None = ...,
+        name: _builtins.str = ...,
+        first: _builtins.int = ...,
+        wanted: _builtins.bytes = ...,
+    ) -> None: ...
+    _HasFieldArgType: _TypeAlias = _typing.Literal["stamp", b"stamp"]  # noqa: Y015
+    def HasField(self, field_name: _HasFieldArgType) -> _builtins.bool: ...
+    _ClearFieldArgType: _TypeAlias = _typing.Literal["first", b"first", "name", b"name", "stamp", b"stamp", "wanted", b"wanted"]  # noqa: Y015
+    def ClearField(self, field_name: _ClearFieldArgType) -> None: ...
+    def WhichOneof(self, oneof_group: _Never) -> None: ...
+
+Global___RowsRequest: _TypeAlias = RowsRequest  # noqa: Y015
 
 @_typing.final
 class Report(_message.Message):

@@ -65,8 +65,8 @@ def with_a_bit_flipped():
 BAD_UPDATES = {
     "cut short": (update()[:-2], "cut short"),
     "no checksum": (update()[:-1], "cut short"),
-    "a frame missing": (update()[:2] + update()[3:], "shorter than"),
-    "a frame twice": (update()[:3] + update()[2:], "longer than"),
+    "a frame missing": (update()[:1] + update()[2:], "shorter than"),
+    "a frame twice": (update()[:2] + update()[1:], "longer than"),
     "a bit flipped": (with_a_bit_flipped(), "checksum"),
     "NaN at the end": (ending_in(np.nan, np.float32), "NaN"),
     "16-bit infinity": (ending_in(-np.inf, bfloat16), "NaN or infinity"),

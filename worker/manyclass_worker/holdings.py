@@ -45,7 +45,8 @@ class Holdings:
 
     def read(self, index: int, shard: pb.Shard) -> Shard:
         train = self._read(shard.train)
-        return Shard(index, train, self._read(shard.valid) if shard.HasField("valid") else None)
+        valid = self._read(shard.valid) if shard.HasField("valid") else None
+        return Shard(index, train, valid, private=bool(shard.train.keys))
 
     def _read(self, source: pb.Source) -> Rows:
         part, parts = source.part, source.parts or 1

@@ -1,6 +1,6 @@
 """A worker's copy of the server's arrays."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from manyclass_core.numerics.arrays import Array, Arrays
 from manyclass_proto.bundles import Bundle, Frames
@@ -18,6 +18,9 @@ class Replica:
         held = {name: self._held[name][0] for name in names if name in self._held}
         return None if all(held.get(name) == versions[name] for name in names) else held
 
+    def holds(self, versions: Mapping[str, int]) -> bool:
+        return self.stale(list(versions), versions) is None
+
     def catch_up(self, frames: Frames, versions: Mapping[str, int]) -> None:
         bundle = Bundle(frames)
         for header in bundle.headers:
@@ -32,6 +35,3 @@ class Replica:
 
     def arrays(self, names: Sequence[str]) -> Arrays:
         return {name: self._held[name][1] for name in names}
-
-    def versions(self) -> dict[int, Hashable]:
-        return {id(array): (self.incarnation, version) for version, array in self._held.values()}

@@ -59,6 +59,7 @@ class Assignment:
     session: Session
     lease: pb.Lease
     rows: int = 0
+    pull_seconds: float = 0.0
 
     def check(self) -> None:
         if self.lease.stamp.lease not in self.session.leases:

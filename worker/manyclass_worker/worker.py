@@ -17,6 +17,8 @@ from functools import partial
 from itertools import chain
 from queue import SimpleQueue
 
+import numpy as np
+
 from manyclass_core.engine.task import Task, TaskSpec, perform
 from manyclass_core.engine.update import Update
 from manyclass_core.engine.work import Shard, Work
@@ -28,9 +30,10 @@ from manyclass_core.errors import (
     UnreachableError,
     describe,
 )
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import in_background, recycle_buffers, release, threads_each
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.bundles import Frames, send
+from manyclass_proto.bundles import Bundle, Frames, batched, send, unbatched
 from manyclass_proto.connection import Endpoint
 from manyclass_proto.conventions import shortened
 from manyclass_worker.holdings import Holdings, uploaded_shard
@@ -146,15 +149,19 @@ class Worker:
             spec = TaskSpec(**json.loads(lease.task))
             shard = self._shard(assignment)
             replica = self._pull(assignment, spec)
-            pulled = time.monotonic()
-            arrays, tick = replica.arrays(spec.reads), partial(self._tick, assignment)
-            work = Work(shard, replica.versions(), lease.seed, lease.stamp.round, tick)
+            assignment.pull_seconds = time.monotonic() - began
+            arrays = replica.arrays(spec.reads) | spec.stand_ins(partial(self._rows, assignment))
+            # Versions compare only within one incarnation of the server.
+            versions = spec.versions_of(arrays, lease.versions).items()
+            stamps = {key: (lease.stamp.incarnation, version) for key, version in versions}
+            tick = partial(self._tick, assignment)
+            work = Work(shard, stamps, lease.seed, lease.stamp.round, tick)
             update = self._perform(spec.task(arrays), work)
             report = pb.Report(
                 stamp=lease.stamp,
                 rows=assignment.rows,
-                compute_seconds=time.monotonic() - pulled,
-                transfer_seconds=pulled - began,
+                compute_seconds=time.monotonic() - began - assignment.pull_seconds,
+                transfer_seconds=assignment.pull_seconds,
             )
             frames = chain([pb.Frame(report=report).SerializeToString()], send(update))
             self._pusher.submit(self._push, assignment, frames)
@@ -175,17 +182,34 @@ class Worker:
         lease = assignment.lease
         if self._replica.incarnation != lease.stamp.incarnation:
             self._replica = Replica(lease.stamp.incarnation)
+        if lease.HasField("news") and self._replica.holds(lease.news_since):
+            self._replica.catch_up(iter(lease.news.frames), lease.versions)
         if (held := self._replica.stale(spec.reads, lease.versions)) is not None:
             request = pb.PullRequest(stamp=lease.stamp, held=held)
             frames = assignment.session.connection.receive("Pull", request)
             self._replica.catch_up(self._moving(assignment, frames), lease.versions)
         return self._replica
 
+    def _rows(self, assignment: Assignment, name: str, rows: Array) -> Array:
+        began, first = time.monotonic(), int(rows[0])
+        wanted = np.zeros(rows[-1] + 1 - first, bool)
+        wanted[rows - first] = True
+        request = pb.RowsRequest(
+            stamp=assignment.lease.stamp,
+            name=name,
+            first=first,
+            wanted=np.packbits(wanted).tobytes(),
+        )
+        frames = assignment.session.connection.receive("PullRows", request)
+        values = Bundle(self._moving(assignment, frames)).read()["rows"].values
+        assignment.pull_seconds += time.monotonic() - began
+        return values
+
     def _push(self, assignment: Assignment, frames: Frames) -> None:
         connection = assignment.session.connection
         push = connection.send_in_turn if assignment.lease.crowded else connection.send
         with self._reporting(assignment):
-            push("Push", self._counted(frames))
+            push("Push", self._counted(batched(frames)))
         assignment.finish()
 
     def _tick(self, assignment: Assignment, rows: int) -> None:
@@ -194,7 +218,7 @@ class Worker:
         assignment.check()
 
     def _moving(self, assignment: Assignment, frames: Frames) -> Frames:
-        for frame in frames:
+        for frame in unbatched(frames):
             self._tick(assignment, 0)
             yield frame
 

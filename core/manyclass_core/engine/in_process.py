@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from manyclass_core.data.rows import Rows
+from manyclass_core.engine.dealing import arranged
 from manyclass_core.engine.plan import State, play
 from manyclass_core.engine.task import Task, perform
 from manyclass_core.engine.update import Update
@@ -13,7 +14,7 @@ from manyclass_core.engine.work import Shard, Work
 
 
 def deal(rows: Rows, count: int, valid: Rows | None = None) -> list[Shard]:
-    """Shard k takes rows k, k + K, k + 2K and so on, so a file sorted by label does no harm."""
+    rows = arranged(rows, count)
     return [
         Shard(index, rows[index::count], None if valid is None else valid[index::count])
         for index in range(count)
@@ -31,13 +32,13 @@ def run_in_process[Result](
     with suppress(StopIteration):
         spec = next(rounds)
         while True:
-            task = spec.task(store.arrays)
-            versions = {id(store.arrays[name]): store.versions[name] for name in spec.reads}
-            stamp = versions, run.settings.seed, run.round
+            arrays = {name: store.arrays[name] for name in spec.reads} | spec.stand_ins(store.rows)
+            task = spec.task(arrays)
+            stamp = spec.versions_of(arrays, store.versions), run.settings.seed, run.round
             updates = [perform(task, Work(shard, *stamp)) for shard in shards]
             for update in updates:
                 check_update(update, spec)
             run.seconds = time.monotonic() - started
-            del task
+            del task, arrays
             spec = rounds.send(updates)
     return run

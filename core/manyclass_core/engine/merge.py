@@ -1,17 +1,21 @@
 """How the shards' updates become one. Always in shard order, so the result is reproducible."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
 from ml_dtypes import bfloat16
 
 from manyclass_core.engine.update import Part, Shape, Shapes, Update
-from manyclass_core.numerics.arrays import Array, row_blocks
+from manyclass_core.numerics.arrays import Array, blocks, read_only, row_blocks
 from manyclass_core.numerics.jit import kernel
 from manyclass_core.numerics.quantisation import Bits, quantised, unpacked
+from manyclass_core.numerics.quantisation_kernels import add_coded_rows
 
 Rule = Literal["agreement", "mean", "sum"]
+
+_BLOCK_VALUES = 1 << 18
 
 
 def total(updates: Sequence[Update], name: str) -> Array:
@@ -24,7 +28,18 @@ def total(updates: Sequence[Update], name: str) -> Array:
 
 def row_sums(updates: Sequence[Update], name: str, shape: Shape) -> Array:
     """The float32 sum of an array of which each shard sent all, some or none of the rows."""
-    return _gather(updates, name, shape, np.ones(len(updates)), measured=False)[0]
+    result = np.empty(shape, np.float32)
+    for block, sums in sums_by_blocks(updates, name, shape):
+        result[block] = sums
+    return result
+
+
+def sums_by_blocks(
+    updates: Sequence[Update], name: str, shape: Shape
+) -> Iterator[tuple[slice, Array]]:
+    """`row_sums`, for a caller that keeps them in another form."""
+    for block, sums, _ in _gather(updates, name, shape, np.ones(len(updates))):
+        yield block, sums.reshape(len(sums), *shape[1:])
 
 
 def merge(
@@ -44,11 +59,13 @@ def merge(
     weights = np.ones(len(updates)) if shares is None or rule != "mean" else np.array(shares, float)
     if rule == "mean":
         weights /= weights.sum()
-    merged, energy = _gather(updates, name, base.shape, weights)
     ceilings = np.ones(len(base)) if ceilings is None or rule != "agreement" else ceilings
-    _weigh_rows(_matrix(merged), energy, ceilings, rule == "agreement")
-    merged += base
-    return merged.astype(base.dtype, copy=False)
+    merged = np.empty(base.shape, base.dtype)
+    for block, sums, energy in _gather(updates, name, base.shape, weights):
+        _weigh_rows(sums, energy, ceilings[block], rule == "agreement")
+        sums += _matrix(base[block]).astype(np.float32, copy=False)
+        _matrix(merged)[block] = sums
+    return merged
 
 
 def change(after: Array, before: Array, rows: Array | None = None, exact: bool = False) -> Part:
@@ -60,21 +77,20 @@ def change(after: Array, before: Array, rows: Array | None = None, exact: bool =
     return Part(values, None if len(chosen) == len(after) else chosen)
 
 
-def some_rows(matrix: Array, rows: Array) -> Part:
-    """In 16 bits."""
-    values = np.empty((len(rows), *matrix.shape[1:]), bfloat16)
-    for block in row_blocks(values):
-        values[block] = matrix.take(rows[block], axis=0)
-    return Part(values, rows.astype(np.int32))
+def quantised_rows(
+    name: str, matrix: Array, rows: Array | None, bits: Bits | None
+) -> dict[str, Part]:
+    """Some or all rows of a matrix. 8 bits err by about 1% of a row's norm, and 4 by 12%.
 
-
-def quantised_rows(name: str, matrix: Array, rows: Array, bits: Bits) -> dict[str, Part]:
-    """Some rows of a matrix, quantised. That errs by about 1% of a row's norm, or in 4 bits by 12%.
-
-    `merge` and `row_sums` take it as they take any array of this name.
+    With no `bits` they are bfloat16. `merge` and `row_sums` take any of these by this name.
     """
-    codes, scales = quantised(matrix, bits, rows)
-    listed = None if len(rows) == len(matrix) else rows.astype(np.int32)
+    listed = None if rows is None or len(rows) == len(matrix) else rows.astype(np.int32)
+    if bits is None:
+        values = np.empty((len(matrix if listed is None else listed), matrix.shape[1]), bfloat16)
+        for block in row_blocks(values):
+            values[block] = matrix[block] if listed is None else matrix.take(listed[block], axis=0)
+        return {name: Part(values, listed)}
+    codes, scales = quantised(matrix, bits, listed)
     return {name: Part(codes, listed), f"{name}.scales": Part(scales)}
 
 
@@ -84,24 +100,35 @@ def quantised_shapes(name: str, shape: Shape) -> Shapes:
 
 
 def _gather(
-    updates: Sequence[Update], name: str, shape: Shape, weights: Array, measured: bool = True
-) -> tuple[Array, Array]:
-    """Σ w_k Δ_k, and if `measured`, Σ ‖w_k Δ_k‖² of each row."""
-    sums, energy = np.zeros(shape, np.float32), np.zeros(shape[0])
+    updates: Sequence[Update], name: str, shape: Shape, weights: Array
+) -> Iterator[tuple[slice, Array, Array]]:
+    """Σ w_k Δ_k and each row's Σ ‖w_k Δ_k‖², by blocks of rows that stay in the cache."""
+    parts, width = [], math.prod(shape[1:])
     for update, weight in zip(updates, weights, strict=True):
-        if (part := update.get(name)) is None:
+        if (part := update.get(name)) is None or not len(part.values):
             continue
-        rows = np.arange(len(part.values)) if part.rows is None else part.rows.astype(np.int64)
-        if len(rows) and (rows[-1] >= shape[0] or unpacked(part.values[:0]).shape[1:] != shape[1:]):
+        rows = np.arange(len(part.values), dtype=np.int32) if part.rows is None else part.rows
+        if rows[-1] >= shape[0] or unpacked(part.values[:0]).shape[1:] != shape[1:]:
             raise ValueError(f"an update of {name!r} does not fit its shape {shape}")
-        scales = update.get(f"{name}.scales", Part(np.ones(len(rows)))).values.astype(np.float64)
-        for block in row_blocks(part.values):
-            values = _matrix(unpacked(part.values[block]).astype(np.float32))
-            factors = weight * scales[block]
-            add_rows(_matrix(sums), rows[block], values, factors.astype(np.float32))
-            if measured:
-                energy[rows[block]] += factors**2 * np.einsum("ij,ij->i", values, values)
-    return sums, energy
+        scales = np.full(len(rows), weight, np.float32)
+        if f"{name}.scales" in update:
+            scales *= update[f"{name}.scales"].values
+        parts.append((rows, _codes(part.values), scales))
+    for block in blocks(shape[0], _BLOCK_VALUES // max(width, 1) + 1):
+        count = block.stop - block.start
+        sums, energy = np.zeros((count, width), np.float32), np.zeros(count)
+        for rows, codes, scales in parts:
+            own = slice(*rows.searchsorted(np.array([block.start, block.stop], rows.dtype)))
+            add_coded_rows(sums, energy, rows[own] - block.start, codes[own], scales[own])
+        yield block, sums, energy
+
+
+def _codes(values: Array) -> Array:
+    if values.dtype == bfloat16:
+        values = values.view(np.uint16)
+    elif values.dtype not in ("i1", "u1", "i2"):
+        values = values.astype(np.float32, copy=False)
+    return read_only(_matrix(values))
 
 
 def _matrix(array: Array) -> Array:

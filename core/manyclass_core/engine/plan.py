@@ -79,11 +79,12 @@ def play[Result](
     while run.next is not None:
         rounds = transitions[run.next.transition].function(run, run.next.state)
         try:
-            spec = TaskSpec.publish(next(rounds), run.store)
+            task = next(rounds)
             while True:
-                updates = yield spec
+                updates = yield TaskSpec.publish(task, run.store)
                 run.round += 1
-                spec = TaskSpec.publish(rounds.send(updates), run.store)
+                del task  # which kept the arrays that are pulled by rows
+                task = rounds.send(updates)
                 del updates
         except StopIteration as end:
             run.next = end.value

@@ -8,11 +8,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import fields, is_dataclass
 from functools import cache
 from types import NoneType
-from typing import Any, Union, get_args, get_origin, get_type_hints
+from typing import Any, Union, cast, get_args, get_origin, get_type_hints
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from manyclass_core.engine.pulled import PulledRows
 from manyclass_core.numerics.arrays import Array, Arrays
 
 # An object with a stored form of its own never changes, and that form may be slow to make.
@@ -27,8 +28,8 @@ def flatten(value: Any, name_of: Callable[[str], str] = str) -> tuple[Any, Array
 
 
 def _plain(value: Any, path: str, arrays: Arrays, name_of: Callable[[str], str]) -> Any:
-    if isinstance(value, np.ndarray):
-        arrays[name := name_of(path.removeprefix("."))] = value
+    if isinstance(value, np.ndarray | PulledRows):
+        arrays[name := name_of(path.removeprefix("."))] = cast(Array, value)
         return name
     if hasattr(value, "from_arrays"):
         value = _stored.get(value) or _stored.setdefault(value, value.to_arrays())
@@ -46,7 +47,7 @@ def rebuild(kind: Any, plain: Any, arrays: Mapping[str, Array]) -> Any:
     origin, arguments = get_origin(kind), get_args(kind)
     if plain is None:
         return None
-    if kind == Array:
+    if kind == Array or (origin is Union and Array in arguments and isinstance(plain, str)):
         return arrays[plain]
     if origin is Union:
         *others, last = (option for option in arguments if option is not NoneType)

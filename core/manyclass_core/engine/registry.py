@@ -11,6 +11,7 @@ _HOMES = {
     "parts": "recipes.parts.plan",
     "paper": "recipes.paper.plan",
     "network": "recipes.network.plan",
+    "slices": "training.slices",
     "index": "training.indexing",
     "updating": "updating.continuing",
 }

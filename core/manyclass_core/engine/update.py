@@ -24,5 +24,19 @@ def values_of(update: Update) -> dict[str, Array]:
     return {name: part.values for name, part in update.items()}
 
 
+def renumbered(update: Update, numbers: Array) -> dict[str, Part]:
+    """An update of the rows that a shard took out of some arrays, as one of those arrays.
+
+    The scales of quantised rows go with their codes, and have no numbers of their own.
+    """
+    numbers = numbers.astype("int32", copy=False)
+    return {
+        name: part
+        if name.endswith(".scales")
+        else Part(part.values, numbers if part.rows is None else numbers[part.rows])
+        for name, part in update.items()
+    }
+
+
 def whole(arrays: Mapping[str, Array]) -> dict[str, Part]:
     return {name: Part(array) for name, array in arrays.items()}

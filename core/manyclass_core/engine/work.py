@@ -18,6 +18,7 @@ class Shard:
     rows: Rows
     valid: Rows | None = None  # this shard's part of the user's own validation rows
     whole: Rows | None = None  # the mixed rows, if `rows` are one part of those
+    private: bool = False  # whether the rows are the worker's own, of which none may leave it
     derived: dict[object, tuple[object, Any]] = field(default_factory=dict)
 
 

@@ -30,7 +30,7 @@ DTYPES = {
     **{f"I{bits}": np.dtype(f"int{bits}") for bits in (8, 16, 32, 64)},
     **{f"U{bits}": np.dtype(f"uint{bits}") for bits in (8, 16, 32, 64)},
 }
-_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
 
 # The checksum is that of the whole file, as it was while its own digits were these.
 _BLANK = b"0" * 16
@@ -106,7 +106,11 @@ def _head(arrays: Mapping[str, Array], metadata: Metadata) -> bytes:
     stop = 0
     for name, array in arrays.items():
         offsets = stop, (stop := stop + array.nbytes)
-        header[name] = {"dtype": _NAMES[array.dtype], "shape": array.shape, "data_offsets": offsets}
+        header[name] = {
+            "dtype": DTYPE_NAMES[array.dtype],
+            "shape": array.shape,
+            "data_offsets": offsets,
+        }
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(8 + len(text)) % 64)
     return len(text).to_bytes(8, "little") + text

@@ -29,7 +29,7 @@ class QuantisedWeights:
     index: Index | None = None
 
     @classmethod
-    def of(cls, matrix: Array, bits: Bits) -> Self:
+    def of(cls, matrix: Array | Self, bits: Bits) -> Self:
         sample = matrix[:: len(matrix) // _SAMPLE + 1]
         # Powers of two seldom change with the classes, and then rounding again changes nothing.
         units = np.ldexp(np.float32(1), np.frexp(np.sqrt((sample**2).mean(axis=0)))[1])

@@ -44,16 +44,6 @@ class Ranking(Shortlist):
         return labels
 
     @cached_property
-    def log_total(self) -> Array:
-        total: Array = np.logaddexp(log_sum_exp(self.logits), self.rest)
-        return total
-
-    @cached_property
-    def probabilities(self) -> Array:
-        chances: Array = np.exp(np.minimum(self.logits - self.log_total[:, None], 0))
-        return chances.astype(np.float32)
-
-    @cached_property
     def tags(self) -> list[Array] | None:
         """The labels that apply to each row, if the model was trained on several labels a row."""
         tags = self.tag_positions

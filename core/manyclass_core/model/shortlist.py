@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -34,6 +35,16 @@ class Shortlist:
     logits: Array  # rows × k, float32
     rest: Array  # log Σ exp(logit) over the other classes, float64
 
+    @cached_property
+    def log_total(self) -> Array:
+        total: Array = np.logaddexp(log_sum_exp(self.logits), self.rest)
+        return total
+
+    @cached_property
+    def probabilities(self) -> Array:
+        chances: Array = np.exp(np.minimum(self.logits - self.log_total[:, None], 0))
+        return chances.astype(np.float32)
+
 
 def all_logits(encoded: Encoded, weights: Weights, bias: Array) -> Array:
     _, logits = next(_tiles(encoded, weights, len(bias), len(bias)))
@@ -54,7 +65,7 @@ def plain_shortlist(encoded: Encoded, weights: Weights, bias: Array, k: int) -> 
 
 
 def tiled_shortlist(encoded: Encoded, weights: Weights, bias: Array, k: int) -> Shortlist:
-    """For at most BLOCK_ROWS rows, against any number of classes."""
+    """For a block of rows, against any number of classes."""
     from manyclass_core.model.streaming_top_k import sift
 
     rows = len(encoded.vectors)

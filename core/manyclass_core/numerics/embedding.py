@@ -83,7 +83,7 @@ def _embedder(width: int) -> Callable[..., None]:
                 if column < len(table):
                     value = values[entry]
                     for j in range(width):
-                        vector[j] += value * _widened(table[column, j])
+                        vector[j] += value * widened(table[column, j])
             for j in range(width):
                 vectors[i, j] = vector[j]
 
@@ -110,7 +110,7 @@ def _spreader(width: int) -> Callable[..., None]:
 
 
 @kernel
-def _widened(value: np.float32 | np.uint16) -> np.float32:
+def widened(value: np.float32 | np.uint16) -> np.float32:
     """Numba has no bfloat16, which is the upper half of a float32."""
     if isinstance(value, np.uint16):
         return u32(u32(value) << 16).view(f32)

@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 
-from manyclass_core.numerics.arrays import Array, row_blocks
+from manyclass_core.numerics.arrays import Array, read_only, row_blocks
 
 Bits = Literal[4, 8, 16]
 
@@ -20,20 +20,16 @@ def largest_code(bits: Bits) -> int:
 
 def quantised(matrix: Array, bits: Bits = 8, rows: Array | None = None) -> tuple[Array, Array]:
     """The codes and the float32 scales, of all the rows or of those listed."""
+    from manyclass_core.numerics.quantisation_kernels import encode_rows
+
     half, odd = divmod(width := matrix.shape[1], 2)
     bits = 8 if bits == 4 and odd else bits
     shape = len(matrix if rows is None else rows), half if bits == 4 else width
     codes, scales = np.empty(shape, _DTYPES[bits]), np.empty(shape[0], np.float32)
     for block in row_blocks(codes):
-        values = matrix[block if rows is None else rows[block]].astype(np.float32, copy=False)
-        scaled = np.abs(values)
-        # Floats that are not negative compare as their bits do, which NumPy does far faster.
-        peaks = scaled.view(np.int32).max(axis=1, initial=0).view(np.float32)
-        scales[block] = np.maximum(peaks, 1e-30) / largest_code(bits)
-        np.rint(np.divide(values, scales[block, None], out=scaled), out=scaled)
-        if bits == 4:
-            scaled = (scaled[:, :half] + 8) + 16 * (scaled[:, half:] + 8)
-        codes[block] = scaled
+        values = matrix[block if rows is None else rows[block]]
+        values = read_only(values.astype(np.float32, copy=False))
+        encode_rows(values, largest_code(bits), codes[block], scales[block])
     return codes, scales
 
 

@@ -7,6 +7,7 @@ from typing import Any, get_args
 
 import numpy as np
 
+from manyclass_core import limits
 from manyclass_core.data.labels import (
     names_from_arrays,
     names_to_arrays,
@@ -56,6 +57,7 @@ class Dataset:
     machines: list[Machine]
     learned: Array | None  # the keys of all examples, old and new
     labels_a_row: float
+    slices: int = 0  # of the classes to validate by, or 0 if each shard scores its own rows
     indices: Array | None = None  # of sparse rows that are to train as dense ones
     reject: float | None = None
     representative: bool = True  # whether the rows stand for all the continued model's classes too
@@ -70,6 +72,11 @@ class Dataset:
         return bool(counts.var() > counts.mean())
 
     @property
+    def many(self) -> bool:
+        """Whether the classes are too many for every shard to deal with all."""
+        return len(self.counts) >= limits.MANY_CLASSES
+
+    @property
     def classes(self) -> Array:
         return names_from_arrays(self.split.classes)
 
@@ -78,7 +85,7 @@ def count_labels(run: Run) -> Rounds[Dataset]:
     updates = yield CountLabels(MOST_KEYS // run.shards)
     shards = [values_of(update) for update in updates]
     facts = np.array([shard["facts"] for shard in shards])
-    kinds, widths, rows, unlabelled, given, grouped = facts.T
+    kinds, widths, rows, unlabelled, given, grouped, private = facts.T
     if not rows.any():
         raise InputError("there are no labelled rows to train on")
     kind: Kind = _agree("kinds of rows", [_KINDS[index] for index in kinds[rows > 0]])
@@ -132,6 +139,7 @@ def count_labels(run: Run) -> Rounds[Dataset]:
         machines_of([shard["whereabouts"] for shard in shards]),
         np.sort(np.concatenate(keys)) if len(keys) == len(shards) else None,
         float(counts.sum() / rows.sum()),
+        slices=run.shards if len(classes) >= limits.MANY_CLASSES and not private.any() else 0,
         precision=float(precision) if precision else None,
         unseen=reading.get("unseen", unseen_share(counts, known)),
     )
@@ -158,7 +166,7 @@ class CountLabels(Task, kind="start.count_labels"):
     most_keys: int
 
     def returns(self) -> Shapes:
-        return {"facts": (6,), "whereabouts": (5,)}
+        return {"facts": (7,), "whereabouts": (5,)}
 
     def may_return(self) -> Shapes:
         per_class = "counts", "mass", "names.integers", "names.starts"
@@ -199,7 +207,7 @@ def _count(work: Work, most_keys: int) -> Update:
     facts = [_KINDS.index(kind), width, labelled, len(rows) - labelled, len(valid or ())]
     return whole(
         {
-            "facts": np.array([*facts, rows.groups is not None], np.int64),
+            "facts": np.array([*facts, rows.groups is not None, work.shard.private], np.int64),
             "whereabouts": whereabouts(),
             "counts": counts[used],
             "mass": mass[used],

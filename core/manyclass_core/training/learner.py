@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -70,6 +70,8 @@ class Course:
 @dataclass(eq=False, kw_only=True)
 class Learner(ABC):
     """A subclass gives the three iterates its own type. It is made at its closed form."""
+
+    sketches: ClassVar[bool] = False  # whether a pilot shows it a cheaper way to draw negatives
 
     data: Dataset
     folds: Folds

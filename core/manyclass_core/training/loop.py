@@ -20,7 +20,7 @@ from manyclass_core.model.model import Model
 from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.calibration import fit_values, modest_temperature
 from manyclass_core.training.folds import PartRun
-from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
+from manyclass_core.training.indexing import choose_compaction, compacted
 from manyclass_core.training.learner import (
     CLOSED_FORM,
     RECOVERY,
@@ -112,8 +112,8 @@ class StageLoop[L: Learner]:
     def _conclude(self, run: Run, state: L) -> Then:
         course, state.iterate = state.course, state.best
         state.before = state.best = None
-        if run.progress.classes >= LEAST_CLASSES and _has_last_word(run, state):
-            judged = state.folds[0], course.validation, state.norms()
+        if state.data.many and _has_last_word(run, state):
+            judged = state.folds[0], course.validation, state.norms(), state.data.slices
             course.compaction = yield from choose_compaction(run, state.model(), *judged)
         refit = state.folds.refit and run.has_time_for(run.seconds * len(state.folds))
         if refit and state.folds.finer and len(course.kept) == 1 and course.validation:
@@ -217,7 +217,8 @@ def _calibrated(state: Learner, milestone: str) -> Rounds[tuple[Validation | Non
         return (yield from state.validate()), ()
     calibrations: Calibrations = ()
     pilot = found = None
-    if milestone not in STAGES.values() and state.size >= _WORTH_A_PILOT:
+    piloted = (CLOSED_FORM, RECOVERY) if state.sketches else (CLOSED_FORM,)
+    if milestone in piloted and state.size >= _WORTH_A_PILOT:
         pilot = yield from state.validate(every=_PILOT)
     if pilot and milestone == CLOSED_FORM:  # Only its first guess at a temperature can be far off.
         calibrations = (fit_values(pilot, state.parameters()),)

@@ -15,10 +15,10 @@ from manyclass_core.data.ragged import Ragged
 from manyclass_core.engine.update import Shapes, Update, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.base import Encoded
-from manyclass_core.model.shortlist import Weights, tiled_shortlist
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.model.shortlist import Shortlist, Weights, tiled_shortlist
+from manyclass_core.numerics.arrays import Array, Arrays, blocks
 from manyclass_core.numerics.jit import kernel
-from manyclass_core.training.split import Split
+from manyclass_core.training.split import Examples, Split
 
 NEGATIVES = 40
 ABSENT = -1e9  # the log weight of a negative that is the true class over again
@@ -56,44 +56,69 @@ def sample_logits(
     coordinates alone.
     """
     valid, seen = sides.valid[:MOST_EXAMPLES:every], sides.seen[:MOST_EXAMPLES:every]
-    # The same noise in every round, so that it cancels when two models are compared.
-    random = np.random.default_rng([work.seed, work.shard.index])
-    found = []
+    random, found = np.random.default_rng([work.seed, work.shard.index]), []
     for block in blocks(len(valid), 512):
         # A row is scored once, however many labels it has.
-        rows, owners, labels = np.unique(valid.rows[block], return_inverse=True, return_counts=True)
-        encoded, truth = encode(rows), valid.codes[block]
-        sketch = replace(encoded, vectors=encoded.vectors[:, :leading]), weights, bias
-        negatives, stands_for = (drawn[owners] for drawn in _negatives(*sketch, random))
-        stands_for[negatives == truth[:, None]] = ABSENT
-        classes, vectors = np.column_stack([truth, negatives]), encoded.vectors[owners]
-        dots = np.empty((*classes.shape, len(edges) - 1), np.float32)
-        present, places = np.unique(classes, return_inverse=True)
-        _band_dots(vectors, weights[present], places, np.array(edges), dots)
-        if encoded.extra_logits is not None:
-            lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
-            dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, -1)])
-        log_weights = np.pad(stands_for, ((0, 0), (1, 0)))
-        found.append((classes, log_weights, dots, np.linalg.norm(vectors, axis=1)))
+        encoded = encode(np.unique(valid.rows[block]))
+        if len(bias) <= NEGATIVES:
+            negatives = np.tile(np.arange(len(bias), dtype=np.int32), (len(encoded.vectors), 1))
+            drawn = negatives, np.zeros(negatives.shape, np.float32)
+        else:
+            sketch, noise = (
+                replace(encoded, vectors=encoded.vectors[:, :leading]),
+                noise_for(bias, random),
+            )
+            drawn = negatives_in(
+                tiled_shortlist(sketch, weights, bias + noise, NEGATIVES + 1), noise
+            )
+        found.append(entries_of(encoded, valid[block], *drawn, weights, edges))
         work.tick(0)
     if not found:
         return {}
-    columns = map(np.concatenate, zip(*found, strict=True))
-    arrays = dict(zip(("classes", "log_weights", "dots", "lengths"), columns, strict=True))
-    return whole(arrays | {"rows": valid.rows, "weights": valid.weights, "seen": seen})
+    arrays = {name: np.concatenate([some[name] for some in found]) for name in found[0]}
+    return whole(arrays | {"seen": seen})
 
 
-def _negatives(
-    encoded: Encoded, weights: Weights, bias: Array, random: np.random.Generator
-) -> tuple[Array, Array]:
-    """Each row's, and the log of how many classes each stands for."""
-    if len(bias) <= NEGATIVES:
-        negatives = np.tile(np.arange(len(bias), dtype=np.int32), (len(encoded.vectors), 1))
-        return negatives, np.zeros(negatives.shape, np.float32)
-    noise = _REACH * random.standard_exponential(len(bias), np.float32)
-    listed = tiled_shortlist(encoded, weights, bias + noise, NEGATIVES + 1)
+def noise_for(bias: Array, random: np.random.Generator) -> Array:
+    """It must be the same in every round, so that it cancels when two models are compared."""
+    return _REACH * random.standard_exponential(len(bias), np.float32)
+
+
+def negatives_in(listed: Shortlist, noise: Array) -> tuple[Array, Array]:
+    """Each row's, and the log of how many classes each stands for, from logits with this noise."""
     negatives, bar = listed.positions[:, :-1], listed.logits[:, -1:]
     return negatives, np.maximum(bar - (listed.logits[:, :-1] - noise[negatives]), 0) / _REACH
+
+
+def entries_of(
+    encoded: Encoded,
+    valid: Examples,
+    negatives: Array,
+    stands_for: Array,
+    weights: Weights,
+    edges: Sequence[int],
+) -> Arrays:
+    """For examples whose distinct rows are those encoded, and have these negatives."""
+    _, owners, labels = np.unique(valid.rows, return_inverse=True, return_counts=True)
+    negatives, stands_for, vectors = negatives[owners], stands_for[owners], encoded.vectors[owners]
+    stands_for[negatives == valid.codes[:, None]] = ABSENT
+    classes = np.column_stack([valid.codes, negatives])
+    dots = np.empty((*classes.shape, len(edges) - 1), np.float32)
+    for block in blocks(len(classes), 512):
+        present, places = np.unique(classes[block], return_inverse=True)
+        own = weights[present].astype(np.float32, copy=False)
+        _band_dots(vectors[block], own, places, np.array(edges), dots[block])
+    if encoded.extra_logits is not None:
+        lists = Ragged.from_lengths(classes.ravel(), labels * classes.shape[1])
+        dots = np.dstack([dots, encoded.extra_logits.at(lists).reshape(*classes.shape, -1)])
+    return {
+        "classes": classes,
+        "log_weights": np.pad(stands_for, ((0, 0), (1, 0))),
+        "dots": dots,
+        "lengths": np.linalg.norm(vectors, axis=1),
+        "rows": valid.rows,
+        "weights": valid.weights,
+    }
 
 
 @kernel

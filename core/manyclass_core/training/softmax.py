@@ -11,6 +11,7 @@ its gradient at z come from one pass; what to do with them is the solver's busin
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -38,9 +39,9 @@ class ClassSampler:
     def __init__(self, counts: Array, own_counts: Array, draws: int, batch: int) -> None:
         self._present = np.flatnonzero(counts)
         drawn = _inclusion(np.sqrt(counts[self._present], dtype=np.float64), draws)
-        own_shares = own_counts[self._present] / max(own_counts.sum(), 1)
         self.log_chances = np.zeros(len(counts), np.float32)
-        self.log_chances[self._present] = np.log1p(-(1 - drawn) * (1 - own_shares) ** batch)
+        shares = own_counts[self._present] / max(own_counts.sum(), 1)
+        self.log_chances[self._present] = _log_chances(drawn, shares, batch)
         self._edges = np.cumsum(drawn)[:-1]
         self._strata = np.arange(min(draws, len(drawn)))
 
@@ -49,6 +50,36 @@ class ClassSampler:
         drawn = self._present[self._edges.searchsorted(self._strata + random.random(), "right")]
         classes, places = np.unique(np.concatenate([labels, drawn]), return_inverse=True)
         return Candidates(classes, places[: len(labels)], self.log_chances[classes])
+
+
+@dataclass(frozen=True, eq=False)
+class Pool:
+    """Negatives for one round, drawn from many classes in proportion to √count."""
+
+    members: Array  # in order, and a large class several times
+    total: float  # Σ √count
+
+    @classmethod
+    def drawn(cls, counts: Array, size: int, random: np.random.Generator) -> Self:
+        edges = np.cumsum(np.sqrt(counts), dtype=np.float64)
+        places = (np.arange(size) + random.random()) * (edges[-1] / size)
+        return cls(edges[:-1].searchsorted(places, "right").astype(np.int32), float(edges[-1]))
+
+
+class PoolSampler(ClassSampler):
+    """Over some of the classes, the pool's among them, which `counts` and `pool` number anew."""
+
+    def __init__(self, pool: Pool, counts: Array, shares: Array, draws: int, batch: int) -> None:
+        drawn = np.minimum(draws * np.sqrt(counts, dtype=np.float64) / pool.total, 1)
+        self.log_chances = _log_chances(drawn, shares, batch).astype(np.float32)
+        self._present, self._strata = pool.members, np.arange(draws)
+        self._edges = np.arange(1, len(pool.members)) * (draws / len(pool.members))
+
+
+def _log_chances(drawn: Array, shares: Array, batch: int) -> Array:
+    """Of being drawn, or else in a batch from examples of which each class has this share."""
+    logs: Array = np.log1p(-(1 - drawn) * (1 - shares) ** batch)
+    return logs
 
 
 def _inclusion(mass: Array, draws: int) -> Array:

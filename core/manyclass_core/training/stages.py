@@ -17,6 +17,7 @@ from manyclass_core.engine.progress import Phase
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Update
 from manyclass_core.engine.work import Work
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.shuffle import shuffled
 from manyclass_core.training.split import Examples
@@ -100,12 +101,20 @@ def loss_part(loss: float, weight: float) -> Part:
     return Part(np.array([loss, weight], np.float64))
 
 
+def order_of(
+    work: Work, count: int, span: tuple[float, float], streamed: bool = False
+) -> Iterator[Array]:
+    """In pieces: which of so many examples come from `span[0]` passes to `span[1]`."""
+    start, stop = (round(passes * count) for passes in span)
+    return shuffled([work.seed, work.shard.index], count, start, stop, streamed)
+
+
 def batches(
     work: Work, examples: Examples, span: tuple[float, float], size: int, streamed: bool = False
 ) -> Iterator[Examples]:
     """The examples from `span[0]` passes to `span[1]`. Each pass has its own shuffle."""
     start, stop = (round(passes * len(examples)) for passes in span)
-    orders = shuffled([work.seed, work.shard.index], len(examples), start, stop, streamed)
+    orders = order_of(work, len(examples), span, streamed)
     count, order = math.ceil((stop - start) / size), np.empty(0, np.int64)
     for number in range(count):
         length = (stop - start) // count + (number < (stop - start) % count)

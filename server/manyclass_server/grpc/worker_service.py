@@ -6,6 +6,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, suppress
 
 import grpc
+import numpy as np
 from google.protobuf.message import Message
 
 from manyclass_core.engine.update import Update, whole
@@ -15,7 +16,7 @@ from manyclass_core.io.tensor_file import load_tensors
 from manyclass_core.process import release
 from manyclass_core.status import Communication, Effort
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.bundles import Bundle, Frames, next_frame, send
+from manyclass_proto.bundles import Bundle, Frames, batched, next_frame, send, send_rows, unbatched
 from manyclass_server.config import MAX_TRANSFERS
 from manyclass_server.coordination import messages as m
 from manyclass_server.runs.driver import Driver, Round
@@ -46,7 +47,8 @@ class WorkerService:
             session.orders.put(None)
         try:
             while order := session.orders.get():
-                traffic = Communication(bytes_down=order.ByteSize() + _FRAMING)
+                pulls = int(order.lease.HasField("news"))
+                traffic = Communication(pulls=pulls, bytes_down=order.ByteSize() + _FRAMING)
                 self._store.count(order.lease.stamp.run, traffic)
                 yield order
         finally:
@@ -71,16 +73,26 @@ class WorkerService:
         self._take_turn(request.stamp, context)
         parts = self._driver.news(request.stamp, request.held)
         self._count_call(request.stamp, request, pulls=1)
-        return self._counted(send(parts, gather=True), request.stamp, "bytes_down")
+        return self._counted(batched(send(parts, gather=True)), request.stamp, "bytes_down")
+
+    def pull_rows(self, request: pb.RowsRequest, context: Context) -> Frames:
+        self._take_turn(request.stamp, context)
+        array = self._driver.by_rows(request.stamp, request.name)
+        first, wanted = min(request.first, len(array)), np.frombuffer(request.wanted, np.uint8)
+        bits = np.unpackbits(wanted, count=min(8 * len(wanted), len(array) - first))
+        self._count_call(request.stamp, request)
+        frames = send_rows("rows", array, first + np.flatnonzero(bits.view(bool)))
+        return self._counted(batched(frames), request.stamp, "bytes_down")
 
     def push(self, frames: Frames, context: Context) -> None:
-        report = next_frame(frames, "report").report
+        report = next_frame(frames := unbatched(frames), "report").report
         stamp, began = report.stamp, time.monotonic()
         current = self._driver.begin_push(stamp)
         self._count_call(stamp, report)
         try:
             self._take_turn(stamp, context)
-            context.send_initial_metadata(())
+            if current.lease.crowded:
+                context.send_initial_metadata(())
             with closing(self._counted(frames, stamp, "bytes_up")) as counted:
                 update = self._receive(counted, current)
         except Exception as error:

@@ -10,17 +10,20 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from itertools import count, starmap
 from queue import SimpleQueue
 
 from manyclass_core.engine.plan import State
+from manyclass_core.engine.store import ParameterStore
 from manyclass_core.engine.task import TaskSpec
 from manyclass_core.engine.update import Part, Update
 from manyclass_core.errors import InputError, ServerError, StaleLeaseError, TrainingError
 from manyclass_core.model.model import Model
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.status import Communication, Effort, WorkerStatus
 from manyclass_proto import manyclass_pb2 as pb
+from manyclass_proto.bundles import send
 from manyclass_server.config import MAX_TRANSFERS, MAX_WORKERS
 from manyclass_server.coordination import messages as m
 from manyclass_server.coordination.coordinator import Coordinator, Timing
@@ -28,6 +31,8 @@ from manyclass_server.runs.job import Job
 from manyclass_server.runs.store import Store
 
 log = logging.getLogger(__name__)
+
+_SMALL_NEWS = 1 << 20  # bytes, which go with a lease in less time than a pull would take
 
 
 @dataclass(eq=False)
@@ -49,6 +54,8 @@ class Round:
     state: State[Model]
     task: TaskSpec
     lease: pb.Lease  # what all of the round's leases share
+    news: pb.Lease  # what the first that each worker gets has besides
+    told: set[str] = field(default_factory=set)
     updates: dict[int, Update] = field(default_factory=dict)
     efforts: dict[str, Effort] = field(default_factory=dict)
     holders: dict[int, str] = field(default_factory=dict)
@@ -101,14 +108,14 @@ class Driver:
         """Open a round, and return it once every shard has delivered."""
         lease = pb.Lease(
             stamp=pb.Stamp(run=job.id, incarnation=self._incarnation, round=state.round),
-            task=json.dumps(asdict(task)),
+            task=json.dumps(vars(task)),
             seed=state.settings.seed,
             versions=state.store.versions,
             crowded=state.shards > MAX_TRANSFERS,
         )
-        opened = time.monotonic()
+        opened, news = time.monotonic(), _small_news(state.store)
         with self._changed:
-            self._rounds[job] = current = Round(job, state, task, lease)
+            self._rounds[job] = current = Round(job, state, task, lease, news)
             if job is self._job:
                 self._open_round()
             while not (current.closed or job.halt):
@@ -196,6 +203,13 @@ class Driver:
             parts = {name: store.news(name, held.get(name, 0)) for name in current.task.reads}
         return {name: part for name, part in parts.items() if part is not None}
 
+    def by_rows(self, stamp: pb.Stamp, name: str) -> Array:
+        with self._changed:
+            current = self.round_of(stamp)
+            if name not in current.task.by_rows:
+                raise InputError(f"the task pulls no array named {name!r} by rows")
+            return current.state.store.by_rows[name]
+
     def begin_push(self, stamp: pb.Stamp) -> Round:
         with self._changed:
             current = self.round_of(stamp)
@@ -244,7 +258,7 @@ class Driver:
     def _carry_out(self, action: m.Action) -> None:
         match action:
             case m.Grant(lease):
-                self._sessions[lease.worker].orders.put(pb.Order(lease=self._lease(lease)))
+                self._grant(lease)
             case m.Revoke(lease):
                 self._sessions[lease.worker].orders.put(pb.Order(revoke=lease.number))
             case m.Release(worker, shard):
@@ -261,6 +275,13 @@ class Driver:
                 log.info("%s", text)
                 if self._job:
                     self._store.add_event(self._job.id, text, fault)
+
+    def _grant(self, lease: m.Lease) -> None:
+        order, current = pb.Order(lease=self._lease(lease)), self._round
+        if current and lease.worker not in current.told:
+            order.lease.MergeFrom(current.news)
+            current.told.add(lease.worker)
+        self._sessions[lease.worker].orders.put(order)
 
     def _lease(self, lease: m.Lease) -> pb.Lease:
         assert self._round is not None
@@ -300,3 +321,12 @@ class Driver:
             session.rows_per_second,
             session.effort,
         )
+
+
+def _small_news(store: ParameterStore) -> pb.Lease:
+    found = {name: store.news(name, held) for name, held in sorted(store.superseded.items())}
+    parts = {name: part for name, part in found.items() if part is not None}
+    if not parts or sum(part.values.nbytes for part in parts.values()) > _SMALL_NEWS:
+        return pb.Lease()
+    since = {name: store.superseded[name] for name in parts if parts[name].rows is not None}
+    return pb.Lease(news=pb.Batch(frames=send(parts, gather=True)), news_since=since)

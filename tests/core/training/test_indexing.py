@@ -6,7 +6,8 @@ import pytest
 from typer.testing import CliRunner
 
 from manyclass.cli.main import app
-from manyclass_core.training import indexing, loop
+from manyclass_core import limits
+from manyclass_core.training import indexing
 from tests.core.fitting import blobs, fit, top1
 
 CLASSES, WIDTH = 4000, 64
@@ -15,7 +16,7 @@ CLASSES, WIDTH = 4000, 64
 @pytest.fixture(scope="module", autouse=True)
 def smaller_is_large():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(loop, "LEAST_CLASSES", 2000)
+        patch.setattr(limits, "MANY_CLASSES", 2000)
         patch.setattr(indexing, "_SHORTEST", 40)
         yield
 

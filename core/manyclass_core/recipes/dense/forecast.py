@@ -9,6 +9,7 @@ scored against a mean that is rebuilt from the same x and e, for the count that 
 
 import numpy as np
 
+from manyclass_core import limits
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
@@ -17,9 +18,9 @@ from manyclass_core.model.enrolment import Discriminant
 from manyclass_core.numerics.arrays import Array, lengths_of
 from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.state import Linear
-from manyclass_core.recipes.dense.transfer import SentWeights
 from manyclass_core.recipes.dense.validation import valid_vectors
 from manyclass_core.training.sampled_logits import MOST_EXAMPLES
+from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.split import split
 from manyclass_core.training.validation import Validation
 
@@ -34,6 +35,10 @@ class TrueLogits(Task, kind="dense.true_logits"):
     counts: Array
     final_counts: Array
     copies: float
+
+    def by_rows(self) -> list[Array]:
+        own = [*self.weights.arrays, self.counts, self.final_counts]
+        return own if len(self.counts) >= limits.MANY_CLASSES else []
 
     def may_return(self) -> Shapes:
         return {"true": (MOST_EXAMPLES, 6)}

@@ -55,6 +55,8 @@ _HALVINGS, _MOST_STAGES = 3, 16
 
 @dataclass(eq=False, kw_only=True)
 class DenseLearner(Linear, Learner):
+    sketches = True
+
     iterate: Iterate
     before: Iterate | None = None
     best: Iterate | None = None

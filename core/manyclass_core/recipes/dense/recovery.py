@@ -19,7 +19,7 @@ from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.recipes.dense.origin import matrix_of
 from manyclass_core.recipes.dense.rows import FEW_ROWS, DenseRows
 from manyclass_core.recipes.dense.state import Linear
-from manyclass_core.recipes.dense.transfer import SentWeights
+from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.softmax import logit_gradient
 from manyclass_core.training.split import split
 
@@ -91,4 +91,4 @@ class SumDuals(Task, kind="dense.sum_duals"):
             for block in blocks(classes, 2048):
                 duals[block, kept:] = duals[block] @ others
             duals = duals[:, kept:]
-        return update | quantised_rows("duals", duals, touched, self.weights.push_bits)
+        return update | quantised_rows("duals", duals, touched, self.weights.push_bits or 8)

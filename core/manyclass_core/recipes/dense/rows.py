@@ -1,7 +1,7 @@
 """A shard's rows as batches in the run's coordinates."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from manyclass_core.training.stages import batches
 CACHED_VALUES = 1 << 27
 # A class of this many rows is half known: it is its own rows that its mean fits best.
 FEW_ROWS = 8
+# Once a round is known to meet this share of the classes, pulling all is quicker than looking on.
+_NEARLY_ALL = 3 / 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,17 @@ class DenseRows:
         for chosen in batches(work, examples, span, batch, self.too_many(len(self.basis))):
             sampler = sampler or ClassSampler(self.counts, own_counts, draws, len(chosen))
             yield chosen, sampler.candidates(chosen.codes, random)
+
+    def classes_met(
+        self, work: Work, examples: Examples, span: tuple[float, float], batch: int, draws: int
+    ) -> Array:
+        """Whether each class may be a candidate in those `batches`. They follow from the seed."""
+        met, idle = np.zeros(len(self.counts), bool), replace(work, tick=lambda rows: work.tick(0))
+        for step, (_, candidates) in enumerate(self.batches(idle, examples, span, batch, draws)):
+            met[candidates.classes] = True
+            if not step % 256 and met.mean() > _NEARLY_ALL:
+                return np.ones_like(met)
+        return met
 
     @property
     def usual_class(self) -> float:

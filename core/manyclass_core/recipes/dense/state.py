@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.rows import DenseRows
-from manyclass_core.recipes.dense.transfer import SentWeights, Transfer
+from manyclass_core.recipes.dense.transfer import Transfer
 from manyclass_core.training.label_counts import Dataset
+from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.stages import Stages
 
 

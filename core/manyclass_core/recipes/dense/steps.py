@@ -1,21 +1,23 @@
 """A round of local steps on encoded dense rows: each shard's steps, and their merge."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from manyclass_core.engine.merge import Rule, change, merge, quantised_shapes
+from manyclass_core import limits
+from manyclass_core.engine.merge import Rule, change, merge, quantised_rows, quantised_shapes
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
-from manyclass_core.engine.update import Shapes, Update
+from manyclass_core.engine.update import Shapes, Update, renumbered
 from manyclass_core.engine.work import Work
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, row_blocks
 from manyclass_core.recipes.dense.overlap import ceilings
 from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.state import Iterate, Linear
-from manyclass_core.recipes.dense.transfer import SentWeights
 from manyclass_core.training.adagrad import adagrad
 from manyclass_core.training.milestones import Run
+from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.softmax import Candidates, logit_gradient
 from manyclass_core.training.split import split
 from manyclass_core.training.stages import LocalSteps, loss_part
@@ -47,6 +49,10 @@ class Steps(Task, kind="dense.steps"):
     draws: int
     local: LocalSteps
 
+    def by_rows(self) -> list[Array]:
+        many = len(self.bias) >= limits.MANY_CLASSES
+        return [*self.weights.arrays, self.bias, self.accumulators] if many else []
+
     def returns(self) -> Shapes:
         return {"loss": (2,)}
 
@@ -56,18 +62,29 @@ class Steps(Task, kind="dense.steps"):
 
     def perform(self, work: Work) -> Update:
         rows, local, examples = self.rows, self.local, split(work, self.rows.split).train
-        iterate = Iterate(self.weights.copy(), self.bias.copy(), self.accumulators.copy())
+        plan = examples, local.span, local.batch, self.draws
+        met = rows.classes_met(work, *plan) if self.by_rows() else np.ones(len(self.bias), bool)
+        classes, places = np.flatnonzero(met), np.cumsum(met) - 1
+        sent, bias, accumulators = (
+            self.weights.only(classes),
+            self.bias[classes],
+            self.accumulators[classes],
+        )
+        iterate = Iterate(sent[np.arange(len(sent))], bias.copy(), accumulators.copy())
         loss = mass = 0.0
-        for chosen, candidates in rows.batches(work, examples, local.span, local.batch, self.draws):
+        for chosen, candidates in rows.batches(work, *plan):
             vectors = rows.encoded(work, iterate.width, chosen.rows)
-            loss += step(vectors, chosen.weights, candidates, iterate, local.step_size)
+            own = replace(candidates, classes=places[candidates.classes])
+            loss += step(vectors, chosen.weights, own, iterate, local.step_size)
             mass += float(chosen.weights.sum())
-        moved = np.flatnonzero(iterate.accumulators - self.accumulators > _NEGLIGIBLE)
-        return self.weights.change(iterate.weights, moved) | {
-            "bias": change(iterate.bias, self.bias, moved),
-            "accumulators": change(iterate.accumulators, self.accumulators, moved),
-            "loss": loss_part(loss, mass),
+        moved = np.flatnonzero(iterate.accumulators - accumulators > _NEGLIGIBLE)
+        for block in row_blocks(iterate.weights):
+            iterate.weights[block] -= sent[block]
+        update = quantised_rows("weights", iterate.weights, moved, self.weights.push_bits) | {
+            "bias": change(iterate.bias, bias, moved),
+            "accumulators": change(iterate.accumulators, accumulators, moved),
         }
+        return renumbered(update, classes) | {"loss": loss_part(loss, mass)}
 
 
 def step(

@@ -11,8 +11,9 @@ from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.state import Linear
-from manyclass_core.recipes.dense.transfer import SentWeights
 from manyclass_core.training.sampled_logits import sample_logits, sample_shapes
+from manyclass_core.training.sent_weights import SentWeights
+from manyclass_core.training.slices import sample_by_slices
 from manyclass_core.training.split import SplitRule, split
 from manyclass_core.training.validation import SampledLogits, Validation
 
@@ -31,7 +32,12 @@ def validate(
         replace(state.rows, split=rule or state.rows.split),
     )
     leading, bias = sketch or (edges[-1], state.iterate.bias)
-    updates = yield Validate(rows, state.sent_weights(), bias, edges, every, leading)
+    updates: Sequence[Update]
+    if state.data.slices:
+        model = rows.encoder(edges[-1]), state.iterate.weights, state.sent_weights(), bias, edges
+        updates = yield from sample_by_slices(state.data, rows.split, *model, every, leading)
+    else:
+        updates = yield Validate(rows, state.sent_weights(), bias, edges, every, leading)
     sample = SampledLogits.gather(updates, rows.split)
     return None if sample is None else Validation(sample, state.iterate.bias)
 

@@ -21,7 +21,7 @@ from manyclass_core.recipes.parts.training import Training
 from manyclass_core.recipes.parts.weighing import first_guess, fit_weights, validate
 from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.folds import PartRun
-from manyclass_core.training.indexing import LEAST_CLASSES, choose_compaction, compacted
+from manyclass_core.training.indexing import choose_compaction, compacted
 from manyclass_core.training.label_counts import Dataset, count_labels
 from manyclass_core.training.milestones import Run, record
 from manyclass_core.training.remarks import remarks
@@ -154,7 +154,7 @@ def weigh(run: Run, state: Parts) -> Then:
     model = replace(model, familiarity=familiarity, reject=reject)
     model = measured(model, state.data, found)
     chosen = None
-    if progress.classes >= LEAST_CLASSES:
+    if state.data.many:
         chosen = yield from choose_compaction(
             run, trials[0].summed(weights), folds[0], found, norms
         )

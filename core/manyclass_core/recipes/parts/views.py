@@ -10,7 +10,7 @@ from manyclass_core.engine.update import Shapes, Update
 from manyclass_core.engine.work import Shard, Work, per_shard
 from manyclass_core.io.spill import by_blocks
 from manyclass_core.model.encoders.inputs import Inputs, PartName
-from manyclass_core.numerics.arrays import Arrays
+from manyclass_core.numerics.arrays import Array, Arrays
 
 
 class OnPart(Task, kind="parts.on_part"):
@@ -20,12 +20,17 @@ class OnPart(Task, kind="parts.on_part"):
     part: PartName
     spec: TaskSpec
     arrays: Arrays
+    indexed: list[str]  # those of them that it pulls by rows
 
     @classmethod
     def of(cls, inputs: Inputs, part: PartName, task: Task) -> OnPart:
         arguments, arrays = flatten(task)
         spec = TaskSpec(task.kind, (), task.returns(), task.may_return(), arguments)
-        return cls(inputs, part, spec, arrays)
+        indexed = set(map(id, task.by_rows()))
+        return cls(inputs, part, spec, arrays, [n for n in arrays if id(arrays[n]) in indexed])
+
+    def by_rows(self) -> list[Array]:
+        return [self.arrays[name] for name in self.indexed]
 
     def returns(self) -> Shapes:
         return dict(self.spec.returns)
@@ -54,4 +59,4 @@ def view(work: Work, inputs: Inputs, part: PartName) -> Shard:
     shard = work.shard
     valid = None if shard.valid is None else seen(shard.valid)
     whole = None if inputs.kind == "sparse" else shard.rows
-    return Shard(shard.index, seen(shard.rows), valid, whole=whole)
+    return Shard(shard.index, seen(shard.rows), valid, whole, shard.private)

@@ -13,21 +13,15 @@ from manyclass_core.numerics.embedding import spread, zero_table
 _CODE_SHARE = 0.5
 
 
-def random_directions(shape: tuple[int, ...], seed: list[int]) -> Array:
+def random_directions(
+    shape: tuple[int, ...], seed: list[int], rows: slice | Array = slice(None)
+) -> Array:
     """Signs make as good a projection as Gaussians, and are drawn far faster."""
     count, width = shape
-    draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)
+    draws = np.random.default_rng(seed).integers(0, 256, (count, width // 8), np.uint8)[rows]
     signs = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1) * 2.0 - 1
     directions: Array = (signs / np.sqrt(width)).astype(np.float32).take(draws, axis=0)
-    return directions.reshape(count, width)
-
-
-def class_codes(weights: Array, seed: int) -> Array:
-    """A class that has weights already takes them as its code."""
-    codes = random_directions(weights.shape, [seed, len(weights), 1])
-    trained = weights.any(axis=1)
-    codes[trained] = weights[trained]
-    return codes
+    return directions.reshape(len(draws), width)
 
 
 def label_matrix(rows: Array, codes: Array, weights: Array, shape: tuple[int, int]) -> Matrix:

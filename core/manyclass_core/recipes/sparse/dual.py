@@ -29,6 +29,7 @@ from manyclass_core.numerics.embedding import embed, prefetch_row
 from manyclass_core.numerics.jit import kernel
 from manyclass_core.recipes.sparse.rows import SparseRows
 from manyclass_core.recipes.sparse.schedule import Ascent
+from manyclass_core.training.sent_weights import SentWeights
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 
@@ -40,7 +41,7 @@ _PAIRS_A_TICK = 1 << 20
 class Projected:
     """The model that makes the shortlists."""
 
-    table: Array
+    table: SentWeights
     directions: Array
     bias: Array  # for rows of length 1
 
@@ -70,15 +71,18 @@ class Ascend(Task, kind="sparse.ascend"):
     trained: Array
     ascent: Ascent
 
+    def by_rows(self) -> list[Array]:
+        return [*self.rows.by_rows, *self.projected.table.arrays]
+
     def may_return(self) -> Shapes:
         return {"trained": self.trained.shape}
 
     def perform(self, work: Work) -> Update:
         if not len(self.rows.examples(work)):
             return {}
-        matrix, ascent = self.rows.matrix(work), self.ascent
+        matrix, ascent = self.rows.own(work).matrix, self.ascent
         lists = _shortlists(work, self.rows, self.projected, ascent.listed)
-        entries = _by_class(work, self.starts, self.classes, self.rows.classes)
+        entries = _by_class(work, self.rows, self.starts, self.classes)
         before = self.trained.astype(f32)
         weights, rates = before.copy(), self.rates.astype(f32)
         scratch, random = np.zeros((matrix.shape[1], 2), f32), work.random()
@@ -96,12 +100,12 @@ class Ascend(Task, kind="sparse.ascend"):
 @per_shard
 def _shortlists(work: Work, rows: SparseRows, projected: Projected, listed: int) -> Matrix:
     """rows × classes, CSC: an example's weight, or minus its row's for another listed class."""
-    matrix, labels = rows.matrix(work), rows.labels(work)
+    matrix, labels = rows.own(work).matrix, rows.labels(work)
     count, classes = labels.shape
     lists = np.tile(np.arange(listed, dtype=np.int32), (count, 1))
     directions = projected.directions.astype(f32)
     for block in blocks(count if listed < classes else 0, BLOCK_ROWS):
-        encoded = Encoded(normalised(embed(matrix[block], projected.table)))
+        encoded = Encoded(normalised(embed(matrix[block], rows.table(work, projected.table))))
         lists[block] = tiled_shortlist(encoded, directions, projected.bias, listed).positions
         work.tick(0)
     weights = (labels.sum(axis=1) / np.diff(labels.indptr)).astype(f32)
@@ -111,10 +115,11 @@ def _shortlists(work: Work, rows: SparseRows, projected: Projected, listed: int)
 
 
 @per_shard
-def _by_class(work: Work, starts: Array, classes: Array, count: int) -> Matrix:
-    """features × classes, CSC: the number of each entry."""
+def _by_class(work: Work, rows: SparseRows, starts: Array, classes: Array) -> Matrix:
+    """own features × classes, CSC: the number of each entry."""
     numbers = np.arange(len(classes), dtype=np.int32)
-    return sparse.csr_array((numbers, classes, starts), (len(starts) - 1, count)).tocsc()
+    entries = sparse.csr_array((numbers, classes, starts), (len(starts) - 1, rows.classes))
+    return entries[rows.own(work).columns].tocsc()
 
 
 @kernel

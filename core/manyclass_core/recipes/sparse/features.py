@@ -4,16 +4,18 @@ from dataclasses import replace
 
 import numpy as np
 
-from manyclass_core.engine.merge import row_sums, some_rows
+from manyclass_core.data.labels import UNKNOWN, positions
+from manyclass_core.engine.merge import quantised_rows, quantised_shapes, row_sums
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
-from manyclass_core.engine.update import Shapes, Update, values_of, whole
+from manyclass_core.engine.update import Shapes, Update, renumbered, values_of, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.encoders.tally import CONSTANT
 from manyclass_core.model.encoders.vocabulary import Usage
 from manyclass_core.numerics.arrays import Array
-from manyclass_core.recipes.sparse.closed_form import class_codes, code_sums, starting_rows
+from manyclass_core.numerics.quantisation import Bits
+from manyclass_core.recipes.sparse.closed_form import code_sums, random_directions, starting_rows
 from manyclass_core.recipes.sparse.rows import Side, SparseRows
 from manyclass_core.recipes.sparse.state import Inherited
 from manyclass_core.training.split import SplitRule
@@ -64,13 +66,18 @@ class CountFeatures(Task, kind="sparse.count_features"):
 
 
 def start_table(
-    rows: SparseRows, old: Inherited, known: SparseEncoder, table: Array, seed: int
+    rows: SparseRows,
+    old: Inherited,
+    known: SparseEncoder,
+    table: Array,
+    seed: int,
+    bits: Bits | None,
 ) -> Rounds[Array]:
     """The table, with their closed form given to the rows and columns that were not `known`."""
     height, width = known.table.shape
     first = height if width == table.shape[1] else 0
     directions = np.pad(old.directions, ((0, 0), (0, table.shape[1] - width)))
-    updates = yield (task := SumCodes(rows, old.classes, directions, first, len(table)))
+    updates = yield (task := SumCodes(rows, old.classes, directions, first, len(table), bits))
     fresh = starting_rows(row_sums(updates, "sums", task.may_return()["sums"]), seed)
     table = table.copy()
     table[height:] = fresh[height - first :]
@@ -88,16 +95,26 @@ class SumCodes(Task, kind="sparse.sum_codes"):
     old_directions: Array
     start: int
     stop: int
+    bits: Bits | None
+
+    def by_rows(self) -> list[Array]:
+        return [*self.rows.by_rows, self.old_directions]
 
     def may_return(self) -> Shapes:
-        return {"sums": (self.stop - self.start, self.old_directions.shape[1])}
+        return quantised_shapes("sums", (self.stop - self.start, self.old_directions.shape[1]))
 
     def perform(self, work: Work) -> Update:
         rows = self.rows
         if not len(rows.examples(work)):
             return {}
-        weights = np.zeros((rows.classes, self.old_directions.shape[1]), np.float32)
-        weights[self.old_classes] = self.old_directions
-        labels, codes = rows.labels(work), class_codes(weights, work.seed)
-        sums = code_sums(rows.matrix(work), labels, codes, self.stop)[self.start :]
-        return {"sums": some_rows(sums, np.flatnonzero(np.vecdot(sums, sums)))}
+        own, classes = rows.own(work), np.flatnonzero(rows.mass(work))
+        shape = rows.classes, self.old_directions.shape[1]
+        codes = random_directions(shape, [work.seed, rows.classes, 1], classes)
+        # A class that has weights already takes them as its code.
+        known = np.flatnonzero((places := positions(classes, self.old_classes)) != UNKNOWN)
+        trained = (weights := self.old_directions[places[known]].astype(np.float32)).any(axis=1)
+        codes[known[trained]] = weights[trained]
+        start, stop = own.columns.searchsorted([self.start, self.stop])
+        sums = code_sums(own.matrix, rows.labels(work)[:, classes], codes, stop)[start:]
+        update = quantised_rows("sums", sums, None, self.bits)
+        return renumbered(update, own.columns[start:stop] - self.start)

@@ -15,6 +15,7 @@ import numpy as np
 from manyclass_core.engine.merge import merge
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
+from manyclass_core.engine.update import Update
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.encoders.sparse_term import READINGS, SparseTerm
 from manyclass_core.model.enrolment import SparseEnrolment
@@ -24,10 +25,10 @@ from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.sparse.closed_form import bias_of
 from manyclass_core.recipes.sparse.dual import Projected, train_term
 from manyclass_core.recipes.sparse.features import find_features, start_table
-from manyclass_core.recipes.sparse.means import find_means
+from manyclass_core.recipes.sparse.means import add_to_means, find_means, find_shared_means
 from manyclass_core.recipes.sparse.recovery import fill_term, new_term
 from manyclass_core.recipes.sparse.rows import SparseRows
-from manyclass_core.recipes.sparse.schedule import FEWEST_PASSES, Schedule
+from manyclass_core.recipes.sparse.schedule import FEWEST_PASSES, POOL, Schedule
 from manyclass_core.recipes.sparse.state import Inherited, Iterate
 from manyclass_core.recipes.sparse.steps import Steps
 from manyclass_core.recipes.sparse.validation import Validate
@@ -37,6 +38,9 @@ from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.learner import Learner, Pace
 from manyclass_core.training.memory import check_memory
 from manyclass_core.training.milestones import Run
+from manyclass_core.training.sent_weights import SentWeights
+from manyclass_core.training.slices import sample_by_slices
+from manyclass_core.training.softmax import Pool
 from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import SampledLogits, Validation
 
@@ -67,6 +71,7 @@ class SparseLearner(Learner):
     inherited: Inherited
     old_term: SparseTerm | None  # its term, over this run's features
     round_seconds: float  # about what a short stage takes, and so does ending the run
+    pool: Pool | None  # for the next steps
     unexplained: float = 0.5  # the stages' validation loss, as a share of that of an even guess
 
     @classmethod
@@ -91,19 +96,21 @@ class SparseLearner(Learner):
         check_memory(data.machines, progress.model_bytes)
         accumulators = np.full(len(table), _FIRST_ACCUMULATOR, np.float32)
         accumulators[: len(known.table)] += old.stiffness
-        table = yield from start_table(rows, old, known, table, run.settings.seed)
-        began = run.seconds
-        means = yield from find_means(rows, table, old)
+        bits = schedule.bits(run.shards, len(table))
+        table = yield from start_table(rows, old, known, table, run.settings.seed, bits)
+        began, sent = run.seconds, SentWeights.of(table, bits)
+        means = yield from find_means(rows, sent, old)
         scale = known.scale * (1 if len(known.table) else _UNTRAINED)
         return cls(
             data=data,
             folds=folds,
-            iterate=Iterate(table, accumulators, means, scale, old.prior),
+            iterate=Iterate(table, sent, accumulators, means, scale, old.prior),
             rows=rows,
             known=known,
             inherited=old,
             old_term=encoder.term,
             round_seconds=2 * (run.seconds - began),
+            pool=_pool(run, data, means.mass),
         )
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
@@ -121,7 +128,7 @@ class SparseLearner(Learner):
         # Large steps may spend the first pass on finding their size. The term is always kept:
         # besides what validation shows, it is the model's memory of the rows.
         passes, recovered = schedule_of(run, self.data).most_passes, self.iterate.term is not None
-        return Pace(_WORTHWHILE, 0, passes, 2, blind=recovered)
+        return Pace(_WORTHWHILE, 0, passes if passes > FEWEST_PASSES else 1, 2, blind=recovered)
 
     @property
     def _unwatched(self) -> bool:
@@ -136,20 +143,27 @@ class SparseLearner(Learner):
 
     def take_round(self, run: Run) -> Rounds[bool]:
         schedule, old = schedule_of(run, self.data), self.iterate
-        sent = self.rows, old.table, old.accumulators, old.means, schedule.scale, schedule.draws
-        updates = yield from self.stages.take_round(run, partial(Steps, *sent))
+        bits = schedule.bits(run.shards, len(old.table))
+        sent_to_steps = self.rows, old.sent, old.accumulators, old.means, self.pool
+        steps = partial(Steps, *sent_to_steps, schedule.scale, schedule.draws, bits)
+        updates = yield from self.stages.take_round(run, steps)
         table = merge(old.table, updates, "table", "agreement")
         accumulators = merge(old.accumulators, updates, "accumulators", "sum")
-        self.iterate = replace(old, table=table, accumulators=accumulators)
-        del old, sent, updates
-        means = yield from find_means(self.rows, table, self.inherited)
-        self.iterate = replace(self.iterate, means=means)
-        done = self.stages.done
-        more = done < FEWEST_PASSES if self._unwatched else done % 1
-        if more and self.has_time_for_stage(run):
+        del steps, updates
+        # Where validation could not change the number of passes, they are all one stage.
+        done, fixed = self.stages.done, self._unwatched or schedule.most_passes == FEWEST_PASSES
+        more = bool(done < FEWEST_PASSES if fixed else done % 1) and self.has_time_for_stage(run)
+        # The means that are validated, and perhaps kept, are found by a finer table.
+        sent = SentWeights.of(table, bits if more or bits is None else 8)
+        self.pool, given = _pool(run, self.data, old.means.mass), (self.rows, sent, self.inherited)
+        if more and self.pool:
+            means = yield from find_shared_means(*given, old.means.mass, self.pool.members)
+        else:
+            means = yield from find_means(*given)
+        self.iterate = replace(old, table=table, sent=sent, accumulators=accumulators, means=means)
+        if more:
             self.open_stage(run, run.progress.phase, 1)
-            return False
-        return True
+        return not more
 
     def recover(self, run: Run) -> Rounds[bool]:
         # A continued model has a term if it had one: new rows cannot speak for the old classes.
@@ -173,7 +187,7 @@ class SparseLearner(Learner):
         had, term = len(term.trained), (yield from fill_term(self.rows, term))
         if trains and ascent and (had or self.has_time_for_stage(run)):
             bias = self._bias(own.prior / own.scale)
-            projected = Projected(own.table, own.means.directions, bias)
+            projected = Projected(own.sent, own.means.directions, bias)
             term = yield from train_term(self.rows, projected, term, ascent)
         self.iterate = replace(own, term=term)
 
@@ -182,7 +196,13 @@ class SparseLearner(Learner):
     ) -> Rounds[Validation | None]:
         own, rows = self.iterate, replace(self.rows, split=rule or self.rows.split)
         bias = self._bias(own.prior)
-        updates = yield Validate(rows, own.table, own.means, own.scale, bias, own.term, every)
+        updates: Sequence[Update]
+        if self.data.slices:
+            weights = own.means.directions
+            model = self._encoder(), weights, SentWeights.of(weights), bias, [0, weights.shape[1]]
+            updates = yield from sample_by_slices(self.data, rows.split, *model, every)
+        else:
+            updates = yield Validate(rows, own.table, own.means, own.scale, bias, own.term, every)
         if (sample := SampledLogits.gather(updates, rows.split)) is None:
             return None
         return Validation(replace(sample, lengths=sample.lengths / own.scale), bias)
@@ -249,7 +269,7 @@ class SparseLearner(Learner):
             encoder, self.rows = yield from find_features(
                 self._encoder(), rule, "held_out", self.rows.paired
             )
-            means = yield from find_means(self.rows, own.table, own.means)
+            means = yield from add_to_means(self.rows, SentWeights.of(own.table), own.means)
             self.iterate = replace(own, means=means)
             if term := encoder.term:
                 yield from self._teach(run, term, trains=bool(len(term.trained)))
@@ -277,6 +297,11 @@ class SparseLearner(Learner):
     @property
     def size(self) -> int:
         return self.iterate.means.directions.size
+
+
+def _pool(run: Run, data: Dataset, mass: Array) -> Pool | None:
+    random = np.random.default_rng([run.settings.seed, run.round])
+    return Pool.drawn(mass, POOL, random) if data.many else None
 
 
 def schedule_of(run: Run, data: Dataset) -> Schedule:

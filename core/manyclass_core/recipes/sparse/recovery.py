@@ -6,7 +6,7 @@ from scipy import sparse
 from manyclass_core.engine.merge import row_sums
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
-from manyclass_core.engine.update import Shapes, Update, values_of, whole
+from manyclass_core.engine.update import Part, Shapes, Update, values_of, whole
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.model.encoders.vocabulary import Vocabulary
@@ -45,16 +45,22 @@ class SumPairs(Task, kind="sparse.sum_pairs"):
     rows: SparseRows
     covered: Array
 
+    def by_rows(self) -> list[Array]:
+        return [*self.rows.by_rows, self.covered]
+
     def may_return(self) -> Shapes:
         most = int(self.covered.sum()) * self.rows.classes
         return dict.fromkeys(_ENTRIES, (most,)) | {"mass": (self.rows.classes,)}
 
     def perform(self, work: Work) -> Update:
-        rows, features = self.rows, np.flatnonzero(self.covered).astype(np.int32)
-        if not len(rows.examples(work)):
+        if not len((rows := self.rows).examples(work)):
             return {}
-        matrix = rows.matrix(work) if self.covered.all() else rows.matrix(work)[:, features]
+        own = rows.own(work)
+        covered = self.covered[own.columns]
+        matrix = own.matrix if covered.all() else own.matrix[:, np.flatnonzero(covered)]
+        features = own.columns[covered].astype(np.int32)
         # By way of CSC they come in order, which spares the server a sort.
         sums = (rows.labels(work).T.tocsr() @ matrix).tocsc().tocoo()
         entries = dict(zip(_ENTRIES, (sums.data, features[sums.col], sums.row), strict=True))
-        return whole(entries | {"mass": rows.mass(work)})
+        classes = np.flatnonzero(mass := rows.mass(work)).astype(np.int32)
+        return whole(entries) | {"mass": Part(mass[classes], classes)}

@@ -4,13 +4,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+from ml_dtypes import bfloat16
 
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.featuriser import Featuriser
-from manyclass_core.model.encoders.tally import Tally, tallies
+from manyclass_core.model.encoders.tally import Tally, runs_of, tallies
 from manyclass_core.model.encoders.vocabulary import Vocabulary
-from manyclass_core.numerics.arrays import Array, Matrix, blocks
+from manyclass_core.numerics.arrays import Array, Matrix, aligned_empty, blocks, row_blocks
 from manyclass_core.recipes.sparse.closed_form import label_matrix
+from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.split import Examples, SplitRule, split
 
 # Which of a shard's examples a task is about.
@@ -45,9 +47,17 @@ class SparseRows:
             work.tick(0)
         return chosen.tallies
 
-    def matrix(self, work: Work) -> Matrix:
-        """X."""
-        return _matrix(work, self)
+    @property
+    def by_rows(self) -> list[Array]:
+        """A shard needs the whole of the vocabulary's keys, to find its own among them."""
+        return [own for name, own in self.vocabulary.to_arrays().items() if name != "keys"]
+
+    def own(self, work: Work) -> OwnRows:
+        return _own(work, self)
+
+    def table(self, work: Work, table: SentWeights) -> Array:
+        """The rows of the table that go with the first of the shard's own columns."""
+        return _own_table(work, self, table)
 
     def labels(self, work: Work) -> Matrix:
         """Y."""
@@ -58,6 +68,12 @@ class SparseRows:
     def mass(self, work: Work) -> Array:
         examples = self.examples(work)
         return np.bincount(examples.codes, examples.weights, self.classes).astype(np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class OwnRows:
+    matrix: Matrix  # X, over just the features that these rows have
+    columns: Array  # of those in the vocabulary, increasing
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,12 +91,28 @@ def _chosen(work: Work, rule: SplitRule, side: Side) -> _Chosen:
 
 
 @per_shard
-def _matrix(work: Work, rows: SparseRows) -> Matrix:
+def _own(work: Work, rows: SparseRows) -> OwnRows:
     found = rows.tallies(work)
+    keys, _ = runs_of(np.sort(np.concatenate([tally.keys for tally in found])))
+    vocabulary = rows.vocabulary[rows.vocabulary.find(keys)[1]]
+    used = np.zeros(len(rows.vocabulary), bool)
+    used[vocabulary.columns] = True
+    vocabulary = replace(vocabulary, columns=np.cumsum(used, dtype="i4")[vocabulary.columns] - 1)
 
     def spent() -> Tally:
         """Each goes as soon as it has been weighed."""
         work.tick(0)
         return found.pop(0)
 
-    return rows.vocabulary.rows_of(spent() for _ in range(len(found)))
+    return OwnRows(vocabulary.rows_of(spent() for _ in range(len(found))), np.flatnonzero(used))
+
+
+@per_shard
+def _own_table(work: Work, rows: SparseRows, table: SentWeights) -> Array:
+    columns = rows.own(work).columns
+    if (pulled := table.only(columns[: columns.searchsorted(len(table))])).exact is not None:
+        return pulled.exact
+    own = aligned_empty((len(pulled), table.width), bfloat16)
+    for block in row_blocks(own):
+        own[block] = pulled[block]
+    return own

@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+from manyclass_core import limits
+from manyclass_core.numerics.quantisation import Bits
 from manyclass_core.training.stages import Stage
 
 # Steps add this much of the log of a class's rows to its logit.
@@ -17,6 +19,8 @@ _STEP_SIZE, _DECAY = 1.2, 0.85
 _DRAWS = 128
 # Up to this many classes, a step scores them all.
 _FEW_CLASSES = 512
+# Of many classes, a round draws them from so many. More gain nothing.
+POOL = 4096
 # Batches and rounds of fewer rows than these gain nothing, and are all overhead.
 _LEAST_BATCH, _LEAST_ROUND = 32, 1000
 
@@ -70,6 +74,11 @@ class Schedule:
     @property
     def most_passes(self) -> int:
         return min(max(round(_WORK / self.rows), FEWEST_PASSES), _MOST_PASSES)
+
+    def bits(self, shards: int, features: int) -> Bits | None:
+        """Of the table as it travels, unless it is exact. With fewer rows in a shard than it has
+        features, moving it would take longer than the steps."""
+        return 4 if self.classes >= limits.MANY_CLASSES and self.rows < shards * features else None
 
     def stage(self, passes: float) -> Stage:
         """One round, after this many passes. The means move most at first, so I_s starts short."""

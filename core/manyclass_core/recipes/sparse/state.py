@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from manyclass_core.model.encoders.sparse_term import SparseTerm
 from manyclass_core.numerics.arrays import Array
+from manyclass_core.training.sent_weights import SentWeights
 
 
 @dataclass(frozen=True, eq=False)
@@ -12,7 +13,8 @@ class Means:
 
     directions: Array  # bfloat16, of length 1
     lengths: Array
-    mass: Array
+    mass: Array  # of every class
+    classes: Array | None = None  # that have a direction and a length, if not all do
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,7 @@ class Iterate:
     """All that a validation's verdict is about."""
 
     table: Array
+    sent: SentWeights  # the table, as the shards found the means by it
     accumulators: Array  # Adagrad's, one a feature
     means: Means
     scale: float

@@ -3,61 +3,108 @@
 A row is embedded and moved once, however many labels it has. Its loss is the sum of theirs.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from manyclass_core.data.ragged import Ragged
-from manyclass_core.engine.merge import add_rows, change, some_rows
+from manyclass_core.engine.merge import add_rows, change, quantised_rows, quantised_shapes
 from manyclass_core.engine.task import Task
-from manyclass_core.engine.update import Shapes, Update
+from manyclass_core.engine.update import Shapes, Update, renumbered
 from manyclass_core.engine.work import Work
 from manyclass_core.numerics.arrays import Array, lengths_of, normalised
 from manyclass_core.numerics.embedding import descend, embed, zero_table
+from manyclass_core.numerics.quantisation import Bits
 from manyclass_core.recipes.sparse.closed_form import bias_of
+from manyclass_core.recipes.sparse.means import means_for_steps
 from manyclass_core.recipes.sparse.rows import SparseRows
 from manyclass_core.recipes.sparse.schedule import PRIOR
 from manyclass_core.recipes.sparse.state import Means
-from manyclass_core.training.softmax import Candidates, ClassSampler, softmax_gradient
+from manyclass_core.training.sent_weights import SentWeights
+from manyclass_core.training.softmax import (
+    Candidates,
+    ClassSampler,
+    Pool,
+    PoolSampler,
+    softmax_gradient,
+)
 from manyclass_core.training.split import Examples
-from manyclass_core.training.stages import LocalSteps, batches, loss_part
+from manyclass_core.training.stages import LocalSteps, batches, loss_part, order_of
+
+# A row that is alone in its class has no others to be drawn to, and teaches little. Of many
+# classes, one such row in so many takes steps.
+_ALONE = 4
 
 
 class Steps(Task, kind="sparse.steps"):
     rows: SparseRows
-    table: Array
+    table: SentWeights
     accumulators: Array
     means: Means
+    pool: Pool | None  # from which the negatives come, if not from all classes
     scale: float
     draws: int
+    bits: Bits | None  # of the push
     local: LocalSteps
+
+    def by_rows(self) -> list[Array]:
+        means = [self.means.directions, self.means.lengths] if self.pool else []
+        return [*self.rows.by_rows, *self.table.arrays, *means]
 
     def returns(self) -> Shapes:
         return {"loss": (2,)}
 
     def may_return(self) -> Shapes:
-        return {"table": self.table.shape, "accumulators": self.accumulators.shape}
+        shapes = quantised_shapes("table", (len(self.table), self.table.width))
+        return shapes | {"accumulators": self.accumulators.shape}
 
     def perform(self, work: Work) -> Update:
         examples = self.rows.examples(work)
+        if self.pool:
+            alone = ~_has_others(self.means, examples)
+            examples = examples[~alone | (examples.rows % _ALONE == 0)]
         return _take_steps(self, work, examples) if len(examples) else {"loss": loss_part(0, 0)}
+
+    def classes_for(
+        self, work: Work, examples: Examples, by_row: Ragged
+    ) -> tuple[Means, ClassSampler, Array]:
+        """The means that the round needs, a sampler of those, and each class's place there."""
+        count = self.rows.classes
+        counts, batch = examples.counts(count), self.local.batch * len(examples) // len(by_row)
+        if self.pool is None:
+            sampler = ClassSampler(self.means.mass, counts, self.draws, batch)
+            return self.means, sampler, np.arange(count, dtype=np.int32)
+        met = np.zeros(count, bool)
+        for order in order_of(work, len(by_row), self.local.span):
+            met[examples.codes[by_row[order].values]] = True
+        met[self.pool.members] = True
+        classes, places = np.flatnonzero(met), np.cumsum(met, dtype=np.int32) - 1
+        means = means_for_steps(work, self.rows, self.table, self.means, classes)
+        pool, shares = (
+            replace(self.pool, members=places[self.pool.members]),
+            counts[classes] / len(examples),
+        )
+        return means, PoolSampler(pool, means.mass, shares, self.draws, batch), places
 
 
 def _take_steps(task: Steps, work: Work, examples: Examples) -> Update:
-    matrix, accumulators = task.rows.matrix(work), task.accumulators.copy()
-    means, scale, local = task.means, task.scale, task.local
+    shard, table = task.rows.own(work), task.rows.table(work, task.table)
+    columns, scale, local = shard.columns[: len(table)], task.scale, task.local
+    by_row = Ragged.from_lengths(np.arange(len(examples)), np.unique_counts(examples.rows).counts)
+    means, sampler, places = task.classes_for(work, examples, by_row)
+    examples = replace(examples, codes=places[examples.codes])
+    numbered = replace(examples[by_row.starts[:-1]], rows=np.arange(len(by_row)))
     # Steps are too fine for the table's 16 bits, so they add up beside it.
-    moved, bias = zero_table(task.table.shape), bias_of(means.mass, PRIOR)
-    by_row = Ragged.from_lengths(np.arange(len(examples)), np.bincount(examples.rows))
-    firsts = examples[by_row.starts[:-1]]
-    own_counts, labels = np.bincount(examples.codes, minlength=len(bias)), len(examples)
-    sampler = ClassSampler(means.mass, own_counts, task.draws, local.batch * labels // len(firsts))
+    moved, bias = zero_table(table.shape), bias_of(means.mass, PRIOR)
+    accumulators = (before := task.accumulators[columns]).copy()
     random, loss, mass = work.random(), 0.0, 0.0
-    for rows in (some.rows for some in batches(work, firsts, local.span, local.batch)):
+    for rows in (some.rows for some in batches(work, numbered, local.span, local.batch)):
         lists = by_row[rows]
         chosen, owners = examples[lists.values], lists.owners
         candidates = sampler.candidates(chosen.codes, random)
         weights = means.directions.take(candidates.classes, axis=0).astype(np.float32)
-        features = matrix[rows]
-        pulled = embed(features, task.table)
+        features = shard.matrix[examples.rows[by_row.starts[rows]]]
+        pulled = embed(features, table)
         vectors = pulled + embed(features, moved)
         lengths = lengths_of(vectors)[:, None] + 1e-10
         vectors /= lengths
@@ -76,12 +123,15 @@ def _take_steps(task: Steps, work: Work, examples: Examples) -> Update:
         slopes -= np.vecdot(slopes, vectors)[:, None] * vectors
         slopes /= lengths
         descend(features, slopes, moved, accumulators, local.step_size)
-    touched = np.flatnonzero(accumulators != task.accumulators)
-    return {
-        "table": some_rows(moved, touched),
-        "accumulators": change(accumulators, task.accumulators, touched),
-        "loss": loss_part(loss, mass),
-    }
+    touched = np.flatnonzero(accumulators != before)
+    update = quantised_rows("table", moved, touched, task.bits)
+    update["accumulators"] = change(accumulators, before, touched)
+    return renumbered(update, columns) | {"loss": loss_part(loss, mass)}
+
+
+def _has_others(means: Means, examples: Examples) -> Array:
+    enough: Array = means.mass[examples.codes] - examples.weights > 0.05 * examples.weights
+    return enough
 
 
 def _means_of_others(means: Means, chosen: Examples, vectors: Array, directions: Array) -> Array:
@@ -89,8 +139,7 @@ def _means_of_others(means: Means, chosen: Examples, vectors: Array, directions:
 
     An example that is all but alone in its class meets the whole mean.
     """
-    rest = means.mass[chosen.codes] - chosen.weights
-    vectors *= (chosen.weights * (rest > 0.05 * chosen.weights))[:, None]
+    vectors *= (chosen.weights * _has_others(means, chosen))[:, None]
     directions *= means.lengths[chosen.codes, None]
     return normalised(directions - vectors)
 

@@ -1,4 +1,4 @@
-"""Scores the sparse iterate on the validation rows."""
+"""Scores the sparse iterate on each shard's own validation rows."""
 
 import numpy as np
 
@@ -26,6 +26,9 @@ class Validate(Task, kind="sparse.validate"):
     term: SparseTerm | None
     every: int
 
+    def by_rows(self) -> list[Array]:
+        return [*self.rows.by_rows, self.table]
+
     def may_return(self) -> Shapes:
         return sample_shapes(1 + len(READINGS))
 
@@ -34,8 +37,10 @@ class Validate(Task, kind="sparse.validate"):
         encoder = SparseEncoder(rows.featuriser, rows.vocabulary, self.table, self.scale, self.term)
 
         def encode(chosen: Array) -> Encoded:
-            matrix, sizes = (own[chosen] for own in _valid_matrix(work, rows))
-            return encoder.encoded(matrix, embed(matrix, self.table), sizes)
+            every, sizes = _valid_matrix(work, rows)
+            matrix, sizes = every[chosen], sizes[chosen]
+            used = np.flatnonzero(np.bincount(matrix.indices)[: len(self.table)])
+            return encoder.encoded(matrix, embed(matrix[:, used], self.table[used]), sizes)
 
         sides, edges = split(work, rows.split), [0, weights.shape[1]]
         return sample_logits(work, sides, encode, weights, self.bias, edges, self.every)
