@@ -176,7 +176,7 @@ class ProjectedSoftmax(nn.Module):
         self.sampler.prepare(len(labels), self.counts, self.draws)
         step_by_rows(self.weight, pace=self.sampler.pace)
         step_by_rows(self.bias)
-        with torch.no_grad():
+        with torch.inference_mode():  # which calls each operation faster than `no_grad`
             scores = self._score(vectors, labels)
         return scores.with_gradient(vectors, self.weight, self.bias, self.sparse)
 

@@ -34,4 +34,4 @@ def assert_range(labels: Tensor, classes: int) -> None:
 
 
 def _outside(labels: Tensor, classes: int) -> Tensor:
-    return ((labels < 0) | (labels >= classes)) & (labels != IGNORED)
+    return (labels.clamp(0, classes - 1) != labels) & (labels != IGNORED)

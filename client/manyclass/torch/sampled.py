@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from manyclass.torch.labels import IGNORED
-from manyclass.torch.sampling import RIVALS, Sampler
+from manyclass.torch.sampling import RIVALS, Sampler, look_up
 from manyclass_core.errors import InputError
 
 # Rows share their labels as negatives within a block, so that cost is in proportion to the batch.
@@ -45,7 +44,7 @@ class _Losses(torch.autograd.Function):
     def forward(
         context: Any, vectors: Tensor, weight: Tensor, bias: Tensor, scores: Scores, sparse: bool
     ) -> Tensor:
-        context.save_for_backward(*scores)
+        context.save_for_backward(*map(torch.clone, scores))  # Inference tensors cannot be saved.
         context.tables, context.sparse = (weight, bias), sparse
         return scores.losses.clone()
 
@@ -80,15 +79,16 @@ def score(
     kept = labels != IGNORED
     sample = sampler.draw(labels, kept, draws)
     classes, width = torch.cat([sample.shared, sample.rivals.flatten(1)], 1), sample.shared.shape[1]
-    rows = F.embedding(classes, weight).to(dtype)
-    shared, own = rows[:, :width], rows[:, width:].view(*sample.rivals.shape, rows.shape[2])
+    rivals = sample.rivals.shape
+    rows = look_up(weight, classes).to(dtype)
+    shared, own = rows[:, :width], rows[:, width:].view(*rivals, rows.shape[2])
 
     # A row's logits are those of its block's shared classes, then those of its rivals.
     exact = torch.promote_types(dtype, torch.float32)
     logits = vectors.new_empty(*labels.shape, width + own.shape[2], dtype=exact)
-    offsets = bias[classes].to(exact).masked_fill_(sample.repeats(), -torch.inf)
+    offsets = look_up(bias, classes).to(exact).masked_fill_(sample.repeats(), -torch.inf)
     torch.add(vectors @ shared.mT, offsets[:, None, :width], out=logits[..., :width])
-    own_offsets = offsets[:, width:].view_as(sample.rivals)
+    own_offsets = offsets[:, width:].view(rivals)
     torch.add((vectors[:, :, None] @ own.mT)[:, :, 0], own_offsets, out=logits[..., width:])
     places = sample.places()
     targets = places[..., :1]
@@ -99,7 +99,7 @@ def score(
     best += (best >= width) * own.shape[2] * torch.arange(own.shape[1], device=own.device)[:, None]
     sampler.remember(labels, kept, classes.gather(1, best.flatten(1)).view_as(best))
 
-    logits[..., :width] -= sample.log_chances[:, None]
+    logits[..., :width].sub_(sample.log_chances[:, None])
     duals = logits.scatter_(2, targets, truth).softmax(2)
     # The label's probability may underflow, and the largest cannot.
     losses = (logits.amax(2) - duals.amax(2).log() - truth[..., 0]).where(kept, 0)

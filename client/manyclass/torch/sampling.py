@@ -25,26 +25,29 @@ _GOLDEN = round(_ONE * (5**0.5 - 1) / 2) | 1
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """For blocks of rows. A block's rows all score its `shared` classes, and each its `rivals`."""
+    """For blocks of rows. A block's rows all score its `shared` classes, and each its `own`."""
 
     shared: Tensor  # blocks × classes, in order
     log_chances: Tensor  # of each of those being among them
-    rivals: Tensor  # blocks × rows × rivals
-    labels: Tensor  # blocks × rows
+    own: Tensor  # blocks × rows × (label, then rivals)
+
+    @property
+    def rivals(self) -> Tensor:
+        return self.own[..., 1:]
 
     def repeats(self) -> Tensor:
         """Of the shared classes, then of each row's rivals. A row's label counts as its first."""
-        own = torch.cat([self.labels[..., None], self.rivals], 2)
-        of_rivals = (self.rivals[..., None] == own[:, :, None]).tril().any(3)
-        of_shared = self.shared.diff(prepend=self.shared[:, :1] - 1) == 0
+        of_rivals = (self.rivals[..., None] == self.own[:, :, None]).tril_().any(3)
+        of_shared = self.shared == self.shared.roll(1, 1)
+        of_shared[:, 0] = False
         return torch.cat([of_shared, of_rivals.flatten(1)], 1)
 
     def places(self) -> Tensor:
         """Of each row's label and rivals among the shared classes, or else that of its label."""
-        own = torch.cat([self.labels[..., None], self.rivals], 2)
-        places = torch.searchsorted(self.shared, own.flatten(1)).clamp(max=self.shared.shape[1] - 1)
-        found = self.shared.gather(1, places).view_as(own) == own
-        places = places.view_as(own)
+        own = self.own.flatten(1)
+        places = torch.searchsorted(self.shared, own).clamp_(max=self.shared.shape[1] - 1)
+        found = (self.shared.gather(1, places) == own).view_as(self.own)
+        places = places.view_as(self.own)
         return places.where(found, places[..., :1])
 
 
@@ -106,25 +109,32 @@ class Sampler(nn.Module):
 
         # An ignored row repeats a class that is scored anyway.
         labels = labels.where(kept, drawn[:, :1])
-        rivals = self.rivals[labels].where(kept[..., None], labels[..., None])
-        shared = torch.cat([labels, drawn], 1).sort().values
+        shared, column = torch.cat([labels, drawn], 1).sort().values, labels[..., None]
+        own = torch.cat([column, look_up(self.rivals, labels).where(kept[..., None], column)], 2)
 
-        as_draw = ((self.edges[shared + 1] - self.edges[shared]).float() / spacing).clamp(max=1)
-        as_label = (self.own_counts[shared] + 1).float() / (self.own_counts[-1] + self.classes)
-        log_missed = (-as_draw).log1p() + kept.sum(1, keepdim=True) * (-as_label).log1p()
-        self.own_counts.index_add_(0, labels.flatten(), kept.flatten().long())
-        self.own_counts[-1] += kept.sum()
-        return Sample(shared, log_missed.expm1().neg().log(), rivals, labels)
+        # The chances of being drawn and of being any one row's label, both negated.
+        as_draw = (look_up(self.edges, shared) - look_up(self.edges[1:], shared)).float() / spacing
+        total, ones = self.own_counts[-1], kept.long()
+        as_label = (look_up(self.own_counts, shared) + 1).float() / (-self.classes - total)
+        log_missed = as_draw.clamp_(min=-1).log1p_() + ones.sum(1, keepdim=True) * as_label.log1p_()
+        self.own_counts.index_add_(0, labels.flatten(), ones.flatten())
+        total += ones.sum()
+        return Sample(shared, log_missed.expm1_().neg_().log_(), own)
 
     def remember(self, labels: Tensor, kept: Tensor, rivals: Tensor) -> None:
         """`rivals` are each row's, closest first. The order of the device's writes is no matter."""
         labels, rivals = labels.where(kept, self.classes).flatten(), rivals.flatten(0, 1)
         ordered, order = labels.sort(stable=True)
-        first = order[torch.searchsorted(ordered, ordered)]
-        self.rivals[ordered] = rivals[first].int()
+        first = look_up(order, torch.searchsorted(ordered, ordered))
+        self.rivals.index_copy_(0, ordered, look_up(rivals, first).int())
         closest = rivals[:, :1].where(kept.view(-1, 1), self.classes)
         last = self.rivals[:, -1:]
         last.scatter_reduce_(0, closest, labels[:, None].int(), "amax", include_self=False)
+
+
+def look_up(table: Tensor, rows: Tensor) -> Tensor:
+    """`table[rows]`, which takes a CPU several times as long."""
+    return table.index_select(0, rows.flatten()).view(rows.shape + table.shape[1:])
 
 
 def _inclusion(mass: Tensor, draws: int) -> Tensor:

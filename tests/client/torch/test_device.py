@@ -58,6 +58,9 @@ class Calls(TorchDispatchMode):
         self.on_host, self.shapes, self.waits = on_host, [], []
 
     def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        with self:  # In inference mode, an operator that is made of others arrives whole.
+            if (result := operator.decompose(*args, **kwargs or {})) is not NotImplemented:
+                return result
         result, name = operator(*args, **kwargs or {}), operator.overloadpacket.__name__
         if name.startswith("index"):  # which has a dynamic shape only for a mask
             waits = any(getattr(each, "dtype", 0) is torch.bool for each in tree_leaves(args[1]))
@@ -94,10 +97,11 @@ def test_an_ordinary_step_would_never_wait_for_a_device_and_has_the_same_shapes(
     assert shapes[0] == shapes[1]
 
 
-def test_that_check_sees_what_waits():
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_that_check_sees_what_waits(mode):
     y, sparse = torch.ones(1), torch.cat([torch.ones(1).to_sparse()] * 2)
-    for wait in (y.item, y.nonzero, y.unique, lambda: y[y > 0], sparse.coalesce):
-        with Calls([]) as calls:
+    for wait in (y.item, y.__bool__, y.nonzero, y.unique, lambda: y[y > 0], sparse.coalesce):
+        with mode(), Calls([]) as calls:
             wait()
         assert calls.waits
 
