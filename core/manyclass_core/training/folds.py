@@ -98,12 +98,17 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
         given = int(2**32 * min(1, 2 * wanted / data.given_rows))
         return replace(folds, whole=replace(rule, given=given))
 
-    size, count = min(wanted * folds.copies, rows * _TOLERATED / (_SLOPE + recurrence)), 1
+    share = _TOLERATED / (_SLOPE + recurrence)
+    size, count = min(wanted * folds.copies, rows * share), 1
+    spare = data.counts.sum() - folds.copies * np.count_nonzero(data.old_counts == 0)
     if refit := size < ENOUGH_ROWS * folds.copies:
         # Most of the rows that classes can spare stay, since they alone show a class's spread.
-        spare = (data.counts.sum() - folds.copies * np.count_nonzero(data.old_counts == 0)) / 2
-        size = min(wanted * folds.copies, rows / _FOLDS, max(spare, 1))
+        size = min(wanted * folds.copies, rows / _FOLDS, max(spare / 2, 1))
         count = min(math.ceil(ENOUGH_ROWS * folds.copies / size), _FOLDS, 1 + _MOST_WORK // rows)
+    elif data.kind == "text" and not data.precision:
+        # Steps learn how one class is put in different words from the spare rows alone. A catalogue
+        # has few, and loses as much by them as other data does by that share of all its rows.
+        size = min(size, max(spare * share, ENOUGH_ROWS * folds.copies))
     # A crowd of copies would swamp validation, and is never held out.
     crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)
     free = ~crowded & np.isin(hashes, anchors, invert=True)

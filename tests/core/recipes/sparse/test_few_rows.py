@@ -81,3 +81,9 @@ def test_the_summary_tells_how_many_new_rows_will_be_of_unseen_classes():
     unseen = shares[~np.isin(y, y[chosen])].sum() / shares.sum()
     [note] = (own for own in fit(X[chosen], y[chosen]).progress.notes if "never seen" in own)
     assert int(re.search(r"(\d+)%", note)[1]) == pytest.approx(100 * unseen, abs=6)
+
+
+def test_a_large_catalogue_keeps_most_of_its_examples_to_train_on():
+    entries = phrases(12_000)
+    X, y = np.r_[entries, misspelt(entries[:1500], 0)], np.r_[:12_000, :1500]
+    assert fit(X, y).progress.milestones[-1].score.rows in range(390, 411)
