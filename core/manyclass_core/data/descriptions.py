@@ -39,13 +39,14 @@ def like(features: Features, descriptions: Rows) -> Rows:
     """The descriptions as rows of the same kind as these."""
     text = descriptions.features
     assert isinstance(text, Strings)
+    reading = {"unseen": 0.0}  # They say nothing of how often a new class turns up.
     if isinstance(features, Strings):
-        return Rows(text, descriptions.labels)
+        return Rows(text, descriptions.labels, reading=reading)
     if not isinstance(features, Mixed) or features.text is None:
         raise InputError(
             f"descriptions of classes need rows with text, not {kind_of(features)} ones"
         )
-    return Rows(features.with_only(text), descriptions.labels)
+    return Rows(features.with_only(text), descriptions.labels, reading=reading)
 
 
 def with_descriptions(rows: Rows, descriptions: Rows) -> Rows:

@@ -127,7 +127,7 @@ def count_labels(run: Run) -> Rounds[Dataset]:
     return Dataset(
         kind,
         columns,
-        to_remember(reading or (run.init.reading if run.init else {})),
+        to_remember(reading) or to_remember(run.init.reading if run.init else {}),
         counts.astype(np.float32),
         (class_weights * mass).astype(np.float32),
         np.zeros(len(classes), np.float32),

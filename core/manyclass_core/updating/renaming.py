@@ -85,7 +85,8 @@ def rename_classes(model: Model, mapping: Any) -> Model:
     if isinstance(encoder := model.encoder, PartsEncoder) and len(groups.merged):
         parts = {name: _regrouped(part_of(model, name), groups) for name in encoder.parts}
         nearest = encoder.nearest and encoder.nearest.merged(groups.places)
-        result = Terms(encoder.inputs, parts, nearest).summed(weights_of(encoder))
+        presumed = encoder.presumed[groups.sources]
+        result = Terms(encoder.inputs, parts, nearest, presumed).summed(weights_of(encoder))
     else:
         result = _regrouped(model, groups)
     weights = stored_like(model.weights, np.asarray(result.weights))

@@ -1,6 +1,8 @@
-"""A term for the cosine to each class's nearest training row, by a pretrained encoder's vectors.
+"""A term in which a row's nearest training rows vote, by a pretrained encoder's vectors.
 
-A class is often several ways of saying one thing, which no single weight vector is near to.
+A class is often several ways of saying one thing, which no single weight vector is near to. The
+votes are the weights of a kernel ridge regression on those rows alone (Bottou and Vapnik's local
+learning), so rows that repeat each other share a vote, and one that a nearer row explains has none.
 """
 
 from collections.abc import Callable
@@ -14,6 +16,9 @@ from manyclass_core.data.labels import UNKNOWN
 from manyclass_core.data.ragged import Ragged
 from manyclass_core.model.encoders.base import ExtraLogits
 from manyclass_core.numerics.arrays import Array, Arrays, blocks, normalised
+
+# Saved models depend on these. Half or twice as much changes top-1 by a tenth of a point.
+_NEIGHBOURS, _SHARPNESS, _RIDGE = 32, 2, 0.03
 
 
 def directions(encoded: Array, centre: Array) -> Array:
@@ -40,13 +45,15 @@ class Nearest:
         return replace(self, rows=self.rows[order], starts=starts)
 
     def logits(self, directions: Array) -> Array:
-        """rows × classes. A class that has no row gets 0."""
-        present = np.flatnonzero(np.diff(self.starts))
+        """rows × classes"""
         found = np.zeros((len(directions), len(self.starts) - 1), np.float32)
-        for block in blocks(len(directions) if len(present) else 0, 128):
+        count = min(_NEIGHBOURS + 1, len(self.rows))
+        for block in blocks(len(directions) if count else 0, 128):
             cosines = directions[block] @ self._exact.T
-            found[block, present] = np.maximum.reduceat(cosines, self.starts[present], axis=1)
-        found *= self.weight
+            near = np.argpartition(cosines, -count, axis=1)[:, -count:]
+            votes = _votes(np.take_along_axis(cosines, near, 1), self._exact[near])
+            classes = self.starts.searchsorted(near, "right") - 1
+            np.add.at(found[block], (np.arange(len(near))[:, None], classes), self.weight * votes)
         return found
 
     def to_arrays(self) -> Arrays:
@@ -55,6 +62,21 @@ class Nearest:
     @cached_property
     def _exact(self) -> Array:
         return self.rows.astype(np.float32)
+
+
+def _votes(cosines: Array, neighbours: Array) -> Array:
+    """They fade to nothing at the farthest neighbour, so it does not matter who just got in."""
+    leads = cosines - cosines.min(axis=1, keepdims=True)
+    reach = leads.max(axis=1, keepdims=True)
+    fades = np.sqrt(leads / (reach + 1e-3))
+    kernel = np.exp(_SHARPNESS * (neighbours @ neighbours.mT - 1))
+    kernel = kernel * fades[:, None] * fades[..., None] + _RIDGE * np.eye(
+        leads.shape[1], dtype="f4"
+    )
+    # Relative to the nearest, or a row that is far from all would hear none of them.
+    likeness = fades * np.exp(_SHARPNESS * (leads - reach))
+    votes: Array = fades * np.linalg.solve(kernel, likeness[..., None])[..., 0]
+    return votes
 
 
 @dataclass(frozen=True, eq=False)

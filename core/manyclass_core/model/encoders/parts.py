@@ -27,7 +27,6 @@ class Part:
     encoder: SparseEncoder | DenseEncoder
     weight: float
     bias: Array
-    bias_weight: float
     enrolment: Enrolment | None
 
     @property
@@ -48,6 +47,8 @@ class PartsEncoder:
     inputs: Inputs
     parts: dict[PartName, Part]
     nearest: Nearest | None
+    size_weights: dict[str, float]  # of the terms that a class's number of rows adds to its bias
+    presumed: Array  # the size of each class that came with only a description, and otherwise 0
 
     @property
     def kind(self) -> Kind:
@@ -70,15 +71,17 @@ class PartsEncoder:
             )
             for name, own in self.parts.items()
         }
-        return replace(
-            self, parts=parts, nearest=self.nearest and self.nearest.for_classes(sources)
-        )
+        nearest = self.nearest and self.nearest.for_classes(sources)
+        presumed = np.where(sources == UNKNOWN, np.float32(0), self.presumed[sources])
+        return replace(self, parts=parts, nearest=nearest, presumed=presumed)
 
     def check(self, classes: int, width: int) -> None:
         for own in self.parts.values():
             own.encoder.check(classes, own.width)
         if sum(own.width for own in self.parts.values()) != width:
             raise ValueError(f"its parts are not {width} wide together")
+        if self.presumed.shape != (classes,):
+            raise ValueError("its presumed sizes do not fit its classes")
         if self.nearest and len(self.nearest.starts) != classes + 1:
             raise ValueError("its nearest rows do not fit its classes")
 
@@ -88,12 +91,14 @@ class PartsEncoder:
             "kind": inputs.kind,
             "members": inputs.members,
             "pretrained": inputs.pretrained and asdict(inputs.pretrained),
+            "size_weights": self.size_weights,
             "parts": [
-                [name, own.weight, own.bias_weight, enrolment_to_json(own.enrolment)]
+                [name, own.weight, enrolment_to_json(own.enrolment)]
                 for name, own in self.parts.items()
             ],
         }
         arrays: Arrays = {"about": np.frombuffer(json.dumps(about).encode(), np.uint8)}
+        arrays |= {"presumed": self.presumed}
         arrays |= {} if inputs.indices is None else {"indices": inputs.indices}
         arrays |= prefixed("numeric", inputs.numeric.members)
         arrays |= prefixed("nearest", self.nearest.to_arrays() if self.nearest else {})
@@ -104,13 +109,14 @@ class PartsEncoder:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
         about, parts = json.loads(arrays["about"].tobytes()), {}
-        for name, weight, bias_weight, enrolment in about["parts"]:
+        for name, weight, enrolment in about["parts"]:
             kind = DenseEncoder if name == "dense" else SparseEncoder
             encoder, bias = kind.from_arrays(under(name, arrays)), arrays[f"bias.{name}"]
-            parts[name] = Part(encoder, weight, bias, bias_weight, enrolment_from_json(enrolment))
+            parts[name] = Part(encoder, weight, bias, enrolment_from_json(enrolment))
         pretrained = about["pretrained"] and Pretrained(**about["pretrained"])
         numeric = Numeric(**under("numeric", arrays))
         inputs = Inputs(
             about["kind"], tuple(about["members"]), numeric, pretrained, arrays.get("indices")
         )
-        return cls(inputs, parts, Nearest(**own) if (own := under("nearest", arrays)) else None)
+        nearest = Nearest(**own) if (own := under("nearest", arrays)) else None
+        return cls(inputs, parts, nearest, about["size_weights"], arrays["presumed"])

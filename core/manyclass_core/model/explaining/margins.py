@@ -87,7 +87,7 @@ def _mixed(encoder: PartsEncoder, rows: Mixed, gaps: Array, top: Array, model: C
     if encoder.nearest and rows.encoded is not None and centre is not None:
         logits = encoder.nearest.logits(directions(rows.encoded, centre))
         first, second = np.take_along_axis(logits, top, 1).T
-        yield "nearest row", _whole(("part", "nearest row"), first - second)
+        yield "nearest rows", _whole(("part", "nearest rows"), first - second)
 
 
 def _names(inputs: Inputs, uses: dict[str, Any]) -> Iterator[tuple[str, str]]:

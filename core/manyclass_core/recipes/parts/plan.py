@@ -6,6 +6,8 @@ the weights of the sum are fitted to those.
 
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from manyclass_core.data.labels import positions
 from manyclass_core.engine.plan import Next, Rounds, State, Then, transition
 from manyclass_core.errors import InputError
@@ -14,11 +16,12 @@ from manyclass_core.model.encoders.nearest import Nearest
 from manyclass_core.model.encoders.parts import PartsEncoder
 from manyclass_core.model.model import Model
 from manyclass_core.model.tags import Tagger
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.parts.nearest import MOST_CLASSES, find_nearest
 from manyclass_core.recipes.parts.sums import Terms, Weights, part_of, weights_of
 from manyclass_core.recipes.parts.survey import find_inputs
 from manyclass_core.recipes.parts.training import Training
-from manyclass_core.recipes.parts.weighing import first_guess, fit_weights, validate
+from manyclass_core.recipes.parts.weighing import first_guess, fit_weights
 from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.folds import PartRun
 from manyclass_core.training.indexing import choose_compaction, compacted
@@ -30,8 +33,6 @@ from manyclass_core.training.tagging import tagger_for
 from manyclass_core.training.validation import scores_of
 
 SUM = "sum of parts"
-# Fewer copies than this are rows with most cells missing, and must not set the reject rate.
-_RECURRING = 0.03
 # What the run shows of the part at work, and what it adds up over the parts.
 _SHOWN = "phase", "local_steps", "step_size", "train_loss", "valid_loss", "valid_top1"
 _COUNTED = "stage", "steps", "width", "model_bytes"
@@ -41,6 +42,7 @@ _COUNTED = "stage", "steps", "width", "model_bytes"
 class Parts:
     data: Dataset
     inputs: Inputs
+    presumed: Array  # sizes, of the classes that came with only a description
     first: str  # the transition that each part begins with
     nearest: Nearest | None = None  # of all rows
     runs: list[Training] = field(default_factory=list)
@@ -50,9 +52,8 @@ class Parts:
         return len(self.inputs.parts) > 1 or self.nearest is not None
 
     def terms(self) -> Terms:
-        return Terms(
-            self.inputs, {own.part: own.best for own in self.runs if own.best}, self.nearest
-        )
+        models = {own.part: own.best for own in self.runs if own.best}
+        return Terms(self.inputs, models, self.nearest, self.presumed)
 
     def model(self, weights: Weights, tagger: Tagger | None) -> Model:
         return replace(self.terms().summed(weights), reading=self.data.reading, tagger=tagger)
@@ -69,7 +70,8 @@ def add_classes(run: Run, state: None) -> Then:
 
 
 def _begin(run: Run, data: Dataset, first: str) -> Then:
-    state, old = Parts(data, (yield from find_inputs(run, data)), first), _old(run)
+    inputs, old = (yield from find_inputs(run, data)), _old(run)
+    state = Parts(data, inputs, _presumed(data, run.init), first)
     near = state.inputs.pretrained is not None and len(data.counts) <= MOST_CLASSES
     if run.init is not None:
         if old is None or str(old.inputs) != str(state.inputs):
@@ -85,6 +87,20 @@ def _begin(run: Run, data: Dataset, first: str) -> Then:
 
 def _old(run: Run) -> PartsEncoder | None:
     return run.init.encoder if run.init and isinstance(run.init.encoder, PartsEncoder) else None
+
+
+def _presumed(data: Dataset, init: Model | None) -> Array:
+    """A new class of one row is a described one, unless most such rows are known to be examples."""
+    counts, presumed = data.counts.copy(), np.zeros_like(data.counts)
+    alone = counts == 1
+    if init and isinstance(init.encoder, PartsEncoder):
+        places = positions(init.classes, data.classes)
+        counts[places] = np.maximum(counts[places], init.counts)
+        presumed[places], alone[places] = init.encoder.presumed, False
+    if data.unseen * data.counts.sum() < alone.sum() / 2:
+        # Enrolment has already brought an added class about halfway.
+        presumed[alone] = np.median(counts) ** (0.5 if init else 1)
+    return presumed
 
 
 def _nearest(state: Parts, rule: SplitRule, init: Model | None) -> Rounds[Nearest]:
@@ -138,16 +154,12 @@ def weigh(run: Run, state: Parts) -> Then:
             run.best = compacted(run, run.best, None)
         progress.notes, progress.fraction = last.progress.notes, 1.0
         return None
-    if folds.recurrence < _RECURRING:
-        folds = replace(folds, whole=replace(folds.whole, recurring=folds.whole.recurring[:0]))
     trials, init = [], last.init and run.init  # A part forgets a model whose rows are all here.
     for fold, models in enumerate(each):
         nearest = state.nearest and (yield from _nearest(state, folds[fold], init))
-        trials.append(
-            Terms(state.inputs, dict(zip(state.inputs.parts, models, strict=True)), nearest)
-        )
-    weights = yield from fit_weights(trials, folds, state.data.uneven)
-    found, norms = yield from validate(trials, weights, folds)
+        named = dict(zip(state.inputs.parts, models, strict=True))
+        trials.append(Terms(state.inputs, named, nearest, state.presumed))
+    weights, found, norms = yield from fit_weights(trials, folds, state.data.balanced)
     familiarity = found.familiarity(norms)
     reject = run.init.reject if run.init and familiarity else None
     model = state.model(weights, tagger_for(run, state.data, found))

@@ -13,7 +13,7 @@ from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.parts import PartsEncoder
 from manyclass_core.numerics.arrays import Array, lengths_of
-from manyclass_core.recipes.parts.sums import Terms, Weights
+from manyclass_core.recipes.parts.sums import Terms, Weights, size_terms
 from manyclass_core.recipes.parts.views import view
 from manyclass_core.training.calibration import Parameter, fit_values
 from manyclass_core.training.folds import Folds
@@ -22,45 +22,63 @@ from manyclass_core.training.split import SplitRule, split
 from manyclass_core.training.validation import SampledLogits, Validation
 
 # Each part is calibrated, so parts that say the same want ½ each, and independent ones want 1.
-_PART, _NEAREST = 0.5, 6.0
-_SPREAD = 1.0  # of a weight, as a share of its first guess
-_LEAST = 0.02  # likewise, so that a part can be had back from the sum
+_PART, _NEAREST = 0.5, 3.0
+_SPREAD = 0.5  # of a weight, as a share of its first guess
+_OFFSET = 2.0  # the spread of an offset's weight
 _MOST_BANDS = 8
+# If a smaller share of the classes gave up a row, knowing which ones leaves nothing to fit to.
+_LEAST_HELD_OUT = 0.1
 
 
-def first_guess(terms: Terms) -> Weights:
-    part = _PART if len(terms.models) > 1 else 1.0
-    names = [*terms.models, *(f"{name} bias" for name in terms.models)]
-    return dict.fromkeys(names, part) | {"nearest": _NEAREST}
+def first_guess(terms: Terms) -> dict[str, float]:
+    weights: dict[str, float] = dict.fromkeys(terms.models, _PART if len(terms.models) > 1 else 1.0)
+    return weights | ({"nearest": _NEAREST} if terms.nearest else {})
 
 
-def fit_weights(trials: Sequence[Terms], folds: Folds, uneven: bool) -> Rounds[Weights]:
-    """From each fold's terms. The bands are the parts', the sparse term's, then the nearest's."""
-    weights, names = dict(first_guess(trials[0])), [*trials[0].models]
-    found, _ = yield from validate(trials, weights, folds)
-    others, parameters = [*range(len(names), found.sample.dots.shape[2])], dict[str, Parameter]()
-    nearest = [others.pop()] if trials[0].nearest else []
+def fit_weights(
+    trials: Sequence[Terms], folds: Folds, balanced: bool
+) -> Rounds[tuple[Weights, Validation, Array]]:
+    """From each fold's terms. Also gives their validation, and the norms of its class weights."""
+    weights = first_guess(trials[0])
+    found, _ = yield from _validate(trials, weights, folds, [0] * len(trials))
+    gains = _gains(trials, weights, found.sample.dots.shape[2])
+    classes = found.sample.classes[~found.sample.seen & (not folds.whole.given), 0]
+    held_out = np.bincount(classes, minlength=len(found.bias)).reshape(len(trials), -1)
+    sizes, offsets = trials[0].sizes, {}
+    if (uneven := sizes.var() > sizes.mean()) and not balanced:
+        offsets = size_terms(sizes - held_out)
+        weights["least size"] = max(float((sizes - held_out).min()), 1)
+    # Of classes alike in size, a held-out row's own is a row short. The terms that count rows would
+    # be blamed for that, unless an offset that the model will not have takes the blame.
+    if not uneven and np.mean(held_out > 0) > _LEAST_HELD_OUT:
+        offsets = {"held out": held_out}
+    parameters = gains | {
+        name: Parameter(_OFFSET, offset=own.ravel()) for name, own in offsets.items()
+    }
+    for name, value in zip(parameters, fit_values(found, [*parameters.values()]), strict=True):
+        weights[name] = weights[name] * (1 + value) if name in gains else value
+    found, norms = yield from _validate(trials, weights, folds, [*held_out])
+    return weights, found, norms
+
+
+def _gains(trials: Sequence[Terms], weights: Weights, bands: int) -> dict[str, Parameter]:
+    """The bands are the parts', the sparse term's, then the nearest rows'."""
+    names, gains = [*trials[0].models], dict[str, Parameter]()
+    others = [*range(len(names), bands)]
+    if trials[0].nearest:
+        gains["nearest"] = Parameter(_SPREAD, [others.pop()])
     for band, name in enumerate(names):
         bias = weights[name] * np.concatenate([own.models[name].bias for own in trials])
-        parameters[name] = Parameter(_SPREAD, [band, *others * (name == "sparse")], offset=bias)
-    parameters |= {"nearest": Parameter(_SPREAD, nearest)} if nearest else {}
-    # Every term favours large classes, which must count only once. The sparse bias is that alone.
-    if uneven and "sparse" in names:
-        parameters["sparse bias"] = Parameter(4, offset=parameters["sparse"].offset)
-    values = dict(zip(parameters, fit_values(found, [*parameters.values()]), strict=True))
-    for key in weights:
-        gain = max(1 + values.get(key.removesuffix(" bias"), 0), _LEAST)
-        weights[key] *= gain + (values.get(key, 0) if key == "sparse bias" else 0)
-    return weights
+        gains[name] = Parameter(_SPREAD, [band, *others * (name == "sparse")], offset=bias)
+    return gains
 
 
-def validate(
-    trials: Sequence[Terms], weights: Weights, folds: Folds
+def _validate(
+    trials: Sequence[Terms], weights: Weights, folds: Folds, held_out: Sequence[Array | int]
 ) -> Rounds[tuple[Validation, Array]]:
-    """Over all folds, with the norms of the class weights that go with it."""
     each, norms = [], []
     for fold, terms in enumerate(trials):
-        model = terms.summed(weights)
+        model = terms.summed(weights, held_out[fold])
         assert isinstance(model.encoder, PartsEncoder)
         updates = yield Validate(folds[fold], model.encoder, np.asarray(model.weights), model.bias)
         sample = SampledLogits.gather(updates, folds[fold])

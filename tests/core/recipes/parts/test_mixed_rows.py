@@ -89,8 +89,8 @@ def test_the_logits_are_the_weighted_sum_of_the_parts(model, tmp_path):
     loaded = Model.load(tmp_path / "model")
     rows, total = as_rows(table(20, seed=1)[0], options=loaded.read_options()).features, 0
     for name, part in loaded.encoder.parts.items():
-        dots = part_of(loaded, name).logits(loaded.inputs.of(name, rows)) - part.bias
-        total += part.weight * dots + part.bias_weight * part.bias
+        logits = part_of(loaded, name).logits(loaded.inputs.of(name, rows))
+        total += part.weight * logits
     assert np.ptp(model.logits(rows) - total) < 1e-3
 
 
