@@ -13,7 +13,7 @@ import pytest
 from sklearn.datasets import dump_svmlight_file
 from typer.main import get_command
 
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from tests.core.fitting import blobs, fit
 
 ROOT = Path(__file__).parents[1]

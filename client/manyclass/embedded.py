@@ -1,7 +1,8 @@
-"""The child behind a LocalCluster: `python -m manyclass.embedded FOLDER WORKERS THREADS THREADS`.
+"""The child behind a LocalCluster: `python -m manyclass.embedded`.
 
 It loads the libraries once and forks the server and the workers, which would otherwise each load
 them, on the same cores. That is safe because this process never starts a thread or opens a channel.
+Only after loading does it read the arguments of `keep`, as a line of JSON.
 
 It prints the server's two addresses and the ids of all its children, again whenever they change.
 All end, and the folder goes, on SIGUSR1, when standard input closes, or when the server dies.
@@ -9,6 +10,7 @@ systemd and SLURM send SIGTERM to every process of a job. The server and this pr
 that the parent can still fetch its model.
 """
 
+import json
 import logging
 import os
 import shutil
@@ -24,24 +26,29 @@ from typing import NoReturn
 
 from manyclass_core.process import importing, in_background, release, use_threads
 
-_SHARED = ("manyclass_server.server", "manyclass_worker.worker", "manyclass_core.recipes.start")
+_SHARED = (
+    "manyclass_server.server",
+    "manyclass_worker.worker",
+    "manyclass_core.recipes.start",
+    # A run would wait for its recipe twice: on the server, and then on the workers.
+    "manyclass_core.recipes.dense.plan",
+    "manyclass_core.recipes.sparse.plan",
+    "threadpoolctl",
+)
 _REPLACEABLE = (-signal.SIGKILL, -signal.SIGTERM)  # A worker that crashed would crash again.
 
 
-def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -> int:
+def keep(folder: str, token: str, workers: int, worker_threads: int, server_threads: int) -> int:
     """Returns the exit status of the child that ended the cluster."""
     pids: list[int] = []
 
     def start_worker(number: int) -> int:
-        return _fork(worker_threads, partial(_work, places.split()[0], f"local-{number}"))
+        return _fork(worker_threads, partial(_work, places.split()[0], token, f"local-{number}"))
 
     try:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)
-        if sys.platform == "linux":  # The system libraries of macOS do not survive a fork.
-            _load()
         signal.signal(signal.SIGUSR1, lambda *details: sys.exit())
         reading, writing = os.pipe()
-        pids.append(_fork(server_threads, partial(_serve, folder, writing)))
+        pids.append(_fork(server_threads, partial(_serve, Path(folder), token, writing)))
         os.close(writing)
         if places := os.read(reading, 4096).decode():
             pids.extend(map(start_worker, range(1, workers + 1)))
@@ -54,6 +61,8 @@ def keep(folder: Path, workers: int, worker_threads: int, server_threads: int) -
             if number == 0 or status not in _REPLACEABLE:
                 return status
             pids.insert(number, start_worker(number))
+    except SystemExit:
+        return 0
     finally:
         signal.signal(signal.SIGUSR1, signal.SIG_IGN)
         for pid in reversed(pids):
@@ -95,27 +104,29 @@ def _end_with_parent() -> NoReturn:
     os._exit(0)
 
 
-def _serve(folder: Path, pipe: int) -> None:
+def _serve(folder: Path, token: str, pipe: int) -> None:
     from manyclass_server.access import Access
     from manyclass_server.config import Config
     from manyclass_server.server import Server
 
-    server = Server(Config(folder, Access(os.environ["MANYCLASS_TOKEN"]), embedded=True))
+    server = Server(Config(folder, Access(token), embedded=True))
     os.write(pipe, f"{server.address} {server.url}".encode())
     _end_with_parent()
 
 
-def _work(address: str, name: str) -> None:
+def _work(address: str, token: str, name: str) -> None:
     from manyclass_proto.connection import Endpoint
     from manyclass_worker.holdings import Holdings
     from manyclass_worker.worker import Worker
 
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     logging.disable()  # The server reports failures, and the terminal belongs to the parent.
-    endpoint = Endpoint(address, os.environ["MANYCLASS_TOKEN"])
-    Worker(endpoint, Holdings(paths=True), name=name).work()
+    Worker(Endpoint(address, token), Holdings(paths=True), name=name).work()
 
 
 if __name__ == "__main__":
-    status = keep(Path(sys.argv[1]), *map(int, sys.argv[2:]))
-    os._exit(status if status >= 0 else 128 - status)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    if sys.platform == "linux":  # The system libraries of macOS do not survive a fork.
+        _load()
+    status = keep(*json.loads(line)) if (line := sys.stdin.readline()) else 0
+    os._exit(status if status >= 0 else 128 - status)  # without unloading, which takes a while

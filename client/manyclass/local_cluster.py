@@ -1,19 +1,20 @@
 """A server and its workers as child processes, for as long as this one lives."""
 
+import json
 import logging
 import os
 import secrets
 import shutil
 import signal
-import subprocess
-import sys
 import tempfile
 import threading
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
+from manyclass.keeper import start_keeper
 from manyclass_core.errors import InputError, ServerError
-from manyclass_core.process import in_background, thread_environment, threads_each, usable_cpus
+from manyclass_core.process import in_background, threads_each, usable_cpus
 
 log = logging.getLogger(__name__)
 
@@ -36,16 +37,9 @@ class LocalCluster:
             raise InputError(f"threads must be at least 1, not {threads}")
         self.token = secrets.token_hex(24)
         self.folder = Path(tempfile.mkdtemp(prefix="manyclass-")).resolve()
-        arguments = self.folder, self.workers, threads or threads_each(self.workers), threads_each()
-        own = {"MANYCLASS_TOKEN": self.token, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-        self._keeper = subprocess.Popen(
-            [sys.executable, "-P", "-m", "manyclass.embedded", *map(str, arguments)],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            env=os.environ | thread_environment(1) | own,
-            start_new_session=True,  # and so deaf to Ctrl-C
-        )
+        self._keeper = start_keeper()
+        shares = threads or threads_each(self.workers), threads_each()
+        self._order(str(self.folder), self.token, self.workers, *shares)
         self._closed = False
         self._words: list[str] = []
         self._heard = threading.Event()
@@ -88,6 +82,12 @@ class LocalCluster:
 
     def __exit__(self, *details: object) -> None:
         self.close()
+
+    def _order(self, *arguments: object) -> None:
+        assert self._keeper.stdin is not None
+        line = f"{json.dumps(arguments, default=int)}\n"  # A count may be NumPy's.
+        with suppress(BrokenPipeError):  # `_listen` will find out how it ended.
+            os.write(self._keeper.stdin.fileno(), line.encode())
 
     def _latest(self) -> list[str]:
         self._heard.wait()

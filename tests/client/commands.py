@@ -6,7 +6,7 @@ from pathlib import Path
 from fastapi.testclient import TestClient
 from typer.testing import CliRunner
 
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from manyclass_server.access import Access
 from manyclass_server.serving.app import create_app
 from manyclass_server.serving.live_model import LiveModel

@@ -3,7 +3,7 @@ import json
 from typer.testing import CliRunner
 
 import manyclass
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from tests.core.fitting import blobs
 
 X, Y = blobs(200, 4, 6, noise=0.2)

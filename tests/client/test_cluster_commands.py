@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 from manyclass import InputError, Model, TokenError, UnreachableError
 from manyclass.cli import display
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from manyclass_core.status import RunStatus
 from manyclass_server.access import token_in
 from tests.rig import toy
@@ -149,7 +149,7 @@ def test_other_peoples_words_cannot_steer_the_terminal():
 
 
 def test_importing_the_package_and_its_commands_loads_no_heavy_library():
-    code = "import sys, manyclass.cli.main; print(*sys.modules)"
+    code = "import sys, manyclass.cli.main, manyclass.cli.app; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
     assert not loaded & {"numpy", "numba", "grpc", "fastapi", "pydantic", "rich", "pyarrow"}
 

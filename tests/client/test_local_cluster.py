@@ -13,6 +13,7 @@ import psutil
 import pytest
 
 from manyclass import Client, InputError, LocalCluster, Model, ServerError
+from manyclass.keeper import head_start, start_keeper
 from manyclass_core.data.synthetic import demo_rows
 from manyclass_core.process import thread_environment, threads_each, usable_cpus
 from tests.rig import toy
@@ -103,6 +104,27 @@ def test_a_cluster_that_is_closed_while_it_loads_leaves_nothing(rig, caplog):
     with LocalCluster(workers=2) as cluster:
         pass
     assert not cluster.folder.exists() and not caplog.text
+
+
+def test_a_head_start_serves_the_next_cluster_or_is_ended():
+    def new_children():
+        return set(psutil.Process().children()) - before
+
+    before = set(psutil.Process().children())
+    with head_start():
+        assert len(new_children()) == 1
+    assert not new_children()
+    with head_start():
+        (early,) = new_children()
+        with LocalCluster(workers=np.int64(1)) as cluster:
+            assert psutil.Process(cluster.pids[0]).parent() == early
+    assert not new_children()
+
+
+def test_a_keeper_whose_parent_dies_before_asking_for_a_cluster_ends():
+    with start_keeper() as keeper:
+        assert keeper.communicate() == ("", None)
+    assert keeper.returncode == 0
 
 
 @pytest.mark.skipif(usable_cpus() < 2, reason="needs two cores")

@@ -54,7 +54,7 @@ def test_serve_takes_an_absent_column_for_missing_but_not_a_misspelt_one():
 
 
 def test_without_an_encoder_none_of_its_libraries_is_imported():
-    code = """import sys, manyclass.client, manyclass.cli.main
+    code = """import sys, manyclass.client, manyclass.cli.app
 manyclass.Model.load("model").top_k([{"text": "knife", "shop": 1, "price": 3}])
 assert not {"torch", "huggingface_hub", "transformers", "PIL"} & sys.modules.keys()"""
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from manyclass import InputError, Model
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from tests.client.commands import service
 from tests.core.fitting import blobs, fit, top1
 

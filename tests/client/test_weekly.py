@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 
 import manyclass
 from manyclass import InputError
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from manyclass_core.scoring.comparison import paired_interval
 from tests.client.commands import run
 from tests.core.fitting import blobs, fit

@@ -1,52 +1,26 @@
-"""Assembles the commands and turns the package's errors into exit statuses."""
+"""Runs a command, and turns the package's errors into exit statuses."""
 
 import gc
+import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from contextlib import nullcontext
+from typing import NoReturn
 
-import typer
-
-from manyclass.cli import auditing, cluster, comparing, models, renaming, scoring, training
+from manyclass.keeper import head_start
 from manyclass_core.errors import InputError, ManyClassError, printable
-from manyclass_core.process import release
-
-app = typer.Typer(
-    help="Train classifiers with up to millions of classes on ordinary CPUs.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for group in (training, scoring, comparing, auditing, models, renaming, cluster):
-    app.add_typer(group.commands)
-
-
-def _print_version(asked: bool) -> None:
-    if asked:
-        print(f"manyclass {release()}")
-        raise typer.Exit
-
-
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
-    ] = False,
-) -> None:
-    pass
-
-
-def _interrupt(*details: object) -> NoReturn:
-    """SIGTERM is Ctrl-C, but only once: `timeout` sends two, and a second would discard a model."""
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    raise KeyboardInterrupt
+from manyclass_core.process import importing
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, _interrupt)
     try:
-        app(prog_name="manyclass")
+        # Loading and parsing the commands takes a sixth of a small run, so a cluster does not wait.
+        with head_start() if _may_train_here(sys.argv[1:]) else nullcontext():
+            with importing():
+                from manyclass.cli.app import app
+
+            app(prog_name="manyclass")
     except (ManyClassError, OSError) as error:
         print(f"manyclass: {printable(str(error))}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)
@@ -54,3 +28,16 @@ def main() -> None:
         # Python would search every library's objects for garbage as it exits. PyTorch counts on it.
         if "torch" not in sys.modules:
             gc.freeze()
+
+
+def _may_train_here(words: list[str]) -> bool:
+    """A guess, which costs only time if it is wrong."""
+    elsewhere = any(word.startswith(("--server", "--help")) for word in words)
+    trains = words[:1] in (["train"], ["demo"], ["audit"])
+    return trains and not (elsewhere or os.getenv("MANYCLASS_SERVER"))
+
+
+def _interrupt(*details: object) -> NoReturn:
+    """SIGTERM is Ctrl-C, but only once: `timeout` sends two, and a second would discard a model."""
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    raise KeyboardInterrupt

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from typer.testing import CliRunner
 
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from manyclass_core import limits
 from manyclass_core.training import indexing
 from tests.core.fitting import blobs, fit, top1

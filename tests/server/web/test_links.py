@@ -9,7 +9,7 @@ import pytest
 from typer.testing import CliRunner
 
 from manyclass import InputError
-from manyclass.cli.main import app
+from manyclass.cli.app import app
 from tests.rig.rig import TOKEN
 
 
