@@ -14,7 +14,7 @@ from manyclass_core.process import in_background, recycle_buffers
 from manyclass_proto.conventions import SERVER_OPTIONS
 from manyclass_server.config import MAX_WORKERS, Config
 from manyclass_server.coordination import messages as m
-from manyclass_server.grpc.gate import Gate
+from manyclass_server.grpc.gate import PORTERS, Gate
 from manyclass_server.grpc.rpc import add_service
 from manyclass_server.grpc.run_service import RunService
 from manyclass_server.grpc.worker_service import WorkerService
@@ -47,7 +47,8 @@ class Server:
             self.monitor = Monitor(store, driver, config.embedded)
 
             pool = self._exits.enter_context(ThreadPoolExecutor(_THREADS, "call"))
-            gate = Gate(config.access, self._exits.enter_context(ThreadPoolExecutor(1, "gate")))
+            porters = self._exits.enter_context(ThreadPoolExecutor(PORTERS, "gate"))
+            gate = Gate(config.access, porters)
             server = grpc.server(pool, interceptors=[gate], options=SERVER_OPTIONS)
             self.address = f"{config.grpc.rpartition(':')[0]}:{_bind(server, config)}"
             self._exits.callback(lambda: server.stop(None).wait())

@@ -20,9 +20,10 @@ from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.conventions import CLIENT_OPTIONS
 from manyclass_server.access import Access, token_in
 from manyclass_server.config import Config
+from manyclass_server.grpc.gate import PORTERS
 from manyclass_server.web.app import create_app
 from tests.rig import toy
-from tests.rig.rig import TOKEN
+from tests.rig.rig import TOKEN, until
 
 METHODS = [one for service in pb.DESCRIPTOR.services_by_name.values() for one in service.methods]
 
@@ -54,10 +55,12 @@ def test_calls_with_no_token_that_never_send_their_message_take_no_thread(rig):
     channel = rig.enter_context(grpc.insecure_channel(rig.address, CLIENT_OPTIONS))
     rig.callback((over := threading.Event()).set)
     paths = [f"/{one.containing_service.full_name}/{one.name}" for one in METHODS]
-    paths.append("/grpc.health.v1.Health/Check")
+    check = channel.stream_unary("/grpc.health.v1.Health/Check")
+    checks = [check.future(silence(), timeout=60) for _ in range(3 * PORTERS)]
     calls = [channel.stream_unary(path).future(silence(), timeout=10) for path in paths]
-    codes = [call.code().name for call in calls]
-    assert codes == ["UNAUTHENTICATED"] * len(METHODS) + ["OK"]
+    assert [call.code().name for call in calls] == ["UNAUTHENTICATED"] * len(METHODS)
+    until(lambda: sum(not call.done() for call in checks) < PORTERS)
+    assert HealthStub(channel).Check(HealthCheckRequest(), 10).status == HealthCheckResponse.SERVING
     assert not any(thread.name.startswith("call") for thread in threading.enumerate())
 
 
@@ -67,6 +70,11 @@ def test_health_is_checked_and_watched_with_no_token(rig):
     health, serving = HealthStub(channel), HealthCheckResponse(status="SERVING")
     watch = health.Watch(HealthCheckRequest())
     assert next(watch) == serving == health.Check(HealthCheckRequest())
+    assert watch.is_active()
+    assert health.Check(HealthCheckRequest(service="manyclass.v1.Workers")) == serving
+    other = HealthCheckRequest(service="another.Service")
+    assert health.Check.future(other).code() == grpc.StatusCode.NOT_FOUND
+    assert next(watch := health.Watch(other)).status == HealthCheckResponse.SERVICE_UNKNOWN
     assert watch.is_active()
 
 
