@@ -21,6 +21,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from importlib import import_module
+from importlib.util import LazyLoader, find_spec, module_from_spec
 from pathlib import Path
 from typing import NoReturn
 
@@ -79,9 +80,21 @@ def _load() -> None:
         from manyclass_core.numerics.warm_up import warm_up
 
         warm_up()
+        _defer("f2py", "testing")
         release()
         for name in _SHARED:
             import_module(name)
+
+
+def _defer(*names: str) -> None:
+    """These parts of NumPy load on first use. SciPy names them all, which doubles its own time."""
+    import numpy
+
+    for name in names:
+        if name not in vars(numpy) and (spec := find_spec(f"numpy.{name}")) and spec.loader:
+            spec.loader = LazyLoader(spec.loader)
+            vars(numpy)[name] = sys.modules[spec.name] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules[spec.name])
 
 
 def _fork(threads: int, role: Callable[[], None]) -> int:
