@@ -167,7 +167,8 @@ class Store:
         """A round that is repeated after a restart replaces its first record."""
         row = run, record.round, to_json(record)
         self._write("INSERT OR REPLACE INTO rounds VALUES (?, ?, ?)", *row)
-        self._write("UPDATE runs SET status = ? WHERE id = ?", to_json(self.run(run)), run)
+        if self._durable:  # Until the run ends, only a restart reads this.
+            self._write("UPDATE runs SET status = ? WHERE id = ?", to_json(self.run(run)), run)
 
     def add_event(self, run: str, text: str, fault: bool = True) -> None:
         event = RunEvent(time.time(), self.run(run).round, text, fault)
