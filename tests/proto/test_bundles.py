@@ -7,7 +7,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from manyclass_core.engine.update import Part, whole
 from manyclass_core.io.tensor_file import DTYPES
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.bundles import CHUNK, Bundle, send
+from manyclass_proto.bundles import CHUNK, Bundle, batched, send, unbatched
 
 any_array = st.builds(
     np.ndarray.astype,
@@ -51,3 +51,20 @@ def test_frames_are_plain_protobuf_and_may_be_cut_anywhere():
     recut = [pb.Frame(data=content[at : at + 7]).SerializeToString() for at in range(0, 46, 7)]
     arrived = Bundle(iter([first, *recut, last])).read()
     assert all(np.array_equal(arrived[name].values, sent[name]) for name in sent)
+
+
+@settings(max_examples=40, derandomize=True, database=None, deadline=None)
+@given(
+    st.lists(st.sampled_from([0, 10, CHUNK // 4, CHUNK // 2 - 4, CHUNK // 2, CHUNK]), max_size=8)
+)
+def test_batches_keep_every_frame_in_order_and_stay_small(sizes):
+    frames = [
+        pb.Frame(data=bytes([at]) * size).SerializeToString() for at, size in enumerate(sizes)
+    ]
+    messages = list(batched(iter(frames)))
+    assert list(unbatched(iter(messages))) == frames
+    assert all(message in frames or len(message) < CHUNK for message in messages)
+
+
+def test_a_small_bundle_is_one_message():
+    assert len(list(batched(send(whole({"a": np.ones(3), "b": np.ones((9, 9))}))))) == 1

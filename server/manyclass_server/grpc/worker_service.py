@@ -11,15 +11,17 @@ from google.protobuf.message import Message
 
 from manyclass_core.engine.update import Update, whole
 from manyclass_core.engine.update_checks import check_shapes, check_update
-from manyclass_core.errors import ServerError, StaleLeaseError, TransferError, describe
+from manyclass_core.errors import InputError, ServerError, StaleLeaseError, TransferError, describe
 from manyclass_core.io.tensor_file import load_tensors
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.process import release
 from manyclass_core.status import Communication, Effort
 from manyclass_proto import manyclass_pb2 as pb
 from manyclass_proto.bundles import Bundle, Frames, batched, next_frame, send, send_rows, unbatched
 from manyclass_server.config import MAX_TRANSFERS
 from manyclass_server.coordination import messages as m
-from manyclass_server.runs.driver import Driver, Round
+from manyclass_server.runs.driver import Driver
+from manyclass_server.runs.round import Round
 from manyclass_server.runs.search import Searches
 from manyclass_server.runs.store import Store
 
@@ -78,10 +80,8 @@ class WorkerService:
     def pull_rows(self, request: pb.RowsRequest, context: Context) -> Frames:
         self._take_turn(request.stamp, context)
         array = self._driver.by_rows(request.stamp, request.name)
-        first, wanted = min(request.first, len(array)), np.frombuffer(request.wanted, np.uint8)
-        bits = np.unpackbits(wanted, count=min(8 * len(wanted), len(array) - first))
         self._count_call(request.stamp, request)
-        frames = send_rows("rows", array, first + np.flatnonzero(bits.view(bool)))
+        frames = send_rows("rows", array, _wanted_rows(request, len(array)))
         return self._counted(batched(frames), request.stamp, "bytes_down")
 
     def push(self, frames: Frames, context: Context) -> None:
@@ -138,3 +138,12 @@ class WorkerService:
                 yield frame
         finally:
             self._store.count(stamp.run, Communication(**dict.fromkeys(counters, size)))
+
+
+def _wanted_rows(request: pb.RowsRequest, length: int) -> Array:
+    first, wanted = request.first, request.wanted.rstrip(b"\0")
+    # Its last bit that is set, found before eight times its size is spent on unpacking it.
+    if wanted and first + 8 * len(wanted) - (wanted[-1] & -wanted[-1]).bit_length() >= length:
+        raise InputError(f"rows are wanted past the end of {request.name!r}, which has {length}")
+    bits = np.unpackbits(np.frombuffer(wanted, np.uint8))
+    return min(first, length) + np.flatnonzero(bits.view(bool))

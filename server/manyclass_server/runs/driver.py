@@ -15,7 +15,6 @@ from itertools import count, starmap
 from queue import SimpleQueue
 
 from manyclass_core.engine.plan import State
-from manyclass_core.engine.store import ParameterStore
 from manyclass_core.engine.task import TaskSpec
 from manyclass_core.engine.update import Part, Update
 from manyclass_core.errors import InputError, ServerError, StaleLeaseError, TrainingError
@@ -23,16 +22,14 @@ from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.status import Communication, Effort, WorkerStatus
 from manyclass_proto import manyclass_pb2 as pb
-from manyclass_proto.bundles import send
 from manyclass_server.config import MAX_TRANSFERS, MAX_WORKERS
 from manyclass_server.coordination import messages as m
 from manyclass_server.coordination.coordinator import Coordinator, Timing
 from manyclass_server.runs.job import Job
+from manyclass_server.runs.round import Round, small_news
 from manyclass_server.runs.store import Store
 
 log = logging.getLogger(__name__)
-
-_SMALL_NEWS = 1 << 20  # bytes, which go with a lease in less time than a pull would take
 
 
 @dataclass(eq=False)
@@ -46,20 +43,6 @@ class Session:
     orders: SimpleQueue[pb.Order | None] = field(default_factory=SimpleQueue)  # None ends it
     effort: Effort = field(default_factory=Effort)
     rows_per_second: float | None = None
-
-
-@dataclass(eq=False)
-class Round:
-    job: Job
-    state: State[Model]
-    task: TaskSpec
-    lease: pb.Lease  # what all of the round's leases share
-    news: pb.Lease  # what the first that each worker gets has besides
-    told: set[str] = field(default_factory=set)
-    updates: dict[int, Update] = field(default_factory=dict)
-    efforts: dict[str, Effort] = field(default_factory=dict)
-    holders: dict[int, str] = field(default_factory=dict)
-    closed: bool = False
 
 
 class Driver:
@@ -113,7 +96,7 @@ class Driver:
             versions=state.store.versions,
             crowded=state.shards > MAX_TRANSFERS,
         )
-        opened, news = time.monotonic(), _small_news(state.store)
+        opened, news = time.monotonic(), small_news(state.store)
         with self._changed:
             self._rounds[job] = current = Round(job, state, task, lease, news)
             if job is self._job:
@@ -187,7 +170,7 @@ class Driver:
         """The open round, if this is the stamp of one of its live leases."""
         with self._changed:
             lease = self._coordinator.leases.get(stamp.lease)
-            if self._round is None or lease is None or stamp != self._lease(lease).stamp:
+            if self._round is None or lease is None or stamp != self._round.stamp_of(lease):
                 raise StaleLeaseError(f"lease {stamp.lease} has ended")
             return self._round
 
@@ -257,8 +240,8 @@ class Driver:
 
     def _carry_out(self, action: m.Action) -> None:
         match action:
-            case m.Grant(lease):
-                self._grant(lease)
+            case m.Grant(lease) if self._round:
+                self._sessions[lease.worker].orders.put(self._round.order_for(lease))
             case m.Revoke(lease):
                 self._sessions[lease.worker].orders.put(pb.Order(revoke=lease.number))
             case m.Release(worker, shard):
@@ -275,22 +258,6 @@ class Driver:
                 log.info("%s", text)
                 if self._job:
                     self._store.add_event(self._job.id, text, fault)
-
-    def _grant(self, lease: m.Lease) -> None:
-        order, current = pb.Order(lease=self._lease(lease)), self._round
-        if current and lease.worker not in current.told:
-            order.lease.MergeFrom(current.news)
-            current.told.add(lease.worker)
-        self._sessions[lease.worker].orders.put(order)
-
-    def _lease(self, lease: m.Lease) -> pb.Lease:
-        assert self._round is not None
-        own = pb.Lease(
-            stamp=pb.Stamp(shard=lease.shard, lease=lease.number),
-            shard=self._round.job.request.shards[lease.shard],
-        )
-        own.MergeFrom(self._round.lease)
-        return own
 
     def _introduce(self, jobs: Iterable[Job], sessions: Collection[Session]) -> None:
         """Ask workers which of these runs' files they have."""
@@ -321,12 +288,3 @@ class Driver:
             session.rows_per_second,
             session.effort,
         )
-
-
-def _small_news(store: ParameterStore) -> pb.Lease:
-    found = {name: store.news(name, held) for name, held in sorted(store.superseded.items())}
-    parts = {name: part for name, part in found.items() if part is not None}
-    if not parts or sum(part.values.nbytes for part in parts.values()) > _SMALL_NEWS:
-        return pb.Lease()
-    since = {name: store.superseded[name] for name in parts if parts[name].rows is not None}
-    return pb.Lease(news=pb.Batch(frames=send(parts, gather=True)), news_since=since)

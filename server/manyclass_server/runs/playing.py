@@ -13,8 +13,9 @@ from manyclass_core.errors import InputError, ManyClassError, TrainingError, des
 from manyclass_core.model.model import Model
 from manyclass_core.status import Communication, RoundRecord, RunStatus
 from manyclass_server.runs.checkpoint import Checkpoint
-from manyclass_server.runs.driver import Driver, Round
+from manyclass_server.runs.driver import Driver
 from manyclass_server.runs.job import Cancelled, Job, OutOfTime, Suspended
+from manyclass_server.runs.round import Round
 from manyclass_server.runs.store import Store
 
 log = logging.getLogger(__name__)
@@ -80,8 +81,8 @@ class Playing:
     def _rounds(self, state: State[Model]) -> None:
         job, plan = self._job, play(state, self._settled)
         task = next(plan, None)
+        self._show(state)
         while task is not None:
-            self._show(state)
             before = self._store.run(job.id)
             done = self._driver.collect(job, state, task, partial(self._clock, state))
             self._clock(state)
