@@ -14,7 +14,7 @@ import numpy as np
 from manyclass_core.data.ragged import Ragged, Strings
 from manyclass_core.errors import InputError
 from manyclass_core.io.spill import BLOCK, by_blocks
-from manyclass_core.numerics.arrays import Array, Arrays, blocks, prefixed, under
+from manyclass_core.numerics.arrays import Array, Arrays, blocks, distinct, prefixed, under
 
 UNKNOWN = -1
 
@@ -29,8 +29,7 @@ def union(name_lists: Sequence[Array]) -> Array:
     """Every name once, sorted."""
     present = [names for names in name_lists if len(names)] or [np.empty(0, np.int64)]
     if all(names.dtype != object for names in present):
-        ordered = np.sort(np.concatenate(present))
-        return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+        return distinct(np.concatenate(present))
     return np.array(sorted({name for names in present for name in as_strings(names)}), object)
 
 

@@ -30,6 +30,8 @@ class QuantisedWeights:
 
     @classmethod
     def of(cls, matrix: Array | Self, bits: Bits) -> Self:
+        if isinstance(matrix, cls) and matrix.bits == bits:
+            return replace(matrix, index=None)
         sample = matrix[:: len(matrix) // _SAMPLE + 1]
         # Powers of two seldom change with the classes, and then rounding again changes nothing.
         units = np.ldexp(np.float32(1), np.frexp(np.sqrt((sample**2).mean(axis=0)))[1])
@@ -40,6 +42,10 @@ class QuantisedWeights:
 
         on_all_cores(fill, len(matrix), _BLOCK)
         return cls(codes, scales, units)
+
+    def scaled(self, gains: Array | float) -> Self:
+        """With each coordinate multiplied by its gain. The codes are shared."""
+        return type(self)(self.codes, self.scales, (self.units * gains).astype(np.float32))
 
     def indexed(self, agreement: Agreement | None) -> Self:
         """With an index, if there are classes enough for one that needs this shortlist."""
@@ -95,6 +101,19 @@ class QuantisedWeights:
             raise ValueError("its weights' codes do not fit their scales")
         index = under("index", arrays)
         return cls(codes, scales, units, Index.from_arrays(index, *codes.shape) if index else None)
+
+
+def with_rows(
+    matrix: Array | QuantisedWeights, rows: Array, values: Array
+) -> Array | QuantisedWeights:
+    """A copy, in the same form."""
+    if isinstance(matrix, QuantisedWeights):
+        codes, scales = matrix.codes.copy(), matrix.scales.copy()
+        codes[rows], scales[rows] = quantised(values / matrix.units, matrix.bits)
+        return QuantisedWeights(codes, scales, matrix.units)
+    copy = matrix.copy()
+    copy[rows] = values
+    return copy
 
 
 def stored_like(old: Array | QuantisedWeights, matrix: Array) -> Array | QuantisedWeights:

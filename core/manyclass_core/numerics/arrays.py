@@ -37,6 +37,12 @@ def row_blocks(array: Array) -> Iterator[slice]:
     return blocks(len(array), (1 << 16) // max(1, array[:1].size) + 1)
 
 
+def distinct(values: Array) -> Array:
+    """`np.unique`, whose hash table takes ten times as long as a sort on millions of integers."""
+    ordered = np.sort(values)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
 def prefixed(prefix: str, arrays: Mapping[str, Array]) -> Arrays:
     """Nest arrays under a name, so that several groups share one flat mapping."""
     return {f"{prefix}.{name}": array for name, array in arrays.items()}

@@ -111,7 +111,7 @@ def choose_folds(run: Run, data: Dataset, grid: Grid | None = None) -> Rounds[Fo
         size = min(size, max(spare * share, ENOUGH_ROWS * folds.copies))
     # A crowd of copies would swamp validation, and is never held out.
     crowded = copies > max(size / 4, 4 * np.median(copies) if len(copies) else 0)
-    free = ~crowded & np.isin(hashes, anchors, invert=True)
+    free = ~crowded & np.isin(hashes, anchors[anchors <= hashes.max(initial=0)], invert=True)
 
     def edges(size: float, count: int) -> list[int]:
         ends = np.searchsorted(np.cumsum(copies[free])[:-1], size * np.arange(1, count + 1))

@@ -23,6 +23,7 @@ from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.model.shortlist import BLOCK_ROWS, tiled_shortlist
 from manyclass_core.numerics.arrays import Array, Matrix, blocks, normalised
 from manyclass_core.numerics.embedding import embed, prefetch_row
@@ -42,7 +43,7 @@ class Projected:
     """The model that makes the shortlists."""
 
     table: SentWeights
-    directions: Array
+    directions: Array | QuantisedWeights
     bias: Array  # for rows of length 1
 
 

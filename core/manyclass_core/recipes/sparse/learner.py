@@ -21,7 +21,7 @@ from manyclass_core.model.encoders.sparse_term import READINGS, SparseTerm
 from manyclass_core.model.enrolment import SparseEnrolment
 from manyclass_core.model.learned import disputed
 from manyclass_core.model.model import Model
-from manyclass_core.numerics.arrays import Array
+from manyclass_core.numerics.arrays import Array, distinct
 from manyclass_core.recipes.sparse.closed_form import bias_of
 from manyclass_core.recipes.sparse.dual import Projected, train_term
 from manyclass_core.recipes.sparse.features import find_features, start_table
@@ -59,6 +59,8 @@ _READING_SPREAD = 7.0
 _MARGIN_BONUS, _LOW_MARGIN = 1.5, READINGS.index("low_margin_weight")
 # A text that was seen gets the label it had, unless this share of the labels contradict another.
 _DISPUTED = 0.02
+# Where the passes are fixed and the term is sure to follow, earlier scores only show progress.
+_GLANCE = 4
 
 
 @dataclass(eq=False, kw_only=True)
@@ -72,6 +74,7 @@ class SparseLearner(Learner):
     old_term: SparseTerm | None  # its term, over this run's features
     round_seconds: float  # about what a short stage takes, and so does ending the run
     pool: Pool | None  # for the next steps
+    glance: int  # before the term is there, one validation row in so many is scored
     unexplained: float = 0.5  # the stages' validation loss, as a share of that of an even guess
 
     @classmethod
@@ -101,6 +104,9 @@ class SparseLearner(Learner):
         began, sent = run.seconds, SentWeights.of(table, bits)
         means = yield from find_means(rows, sent, old)
         scale = known.scale * (1 if len(known.table) else _UNTRAINED)
+        settled = schedule.most_passes == FEWEST_PASSES and not (
+            run.init or run.settings.time_limit
+        )
         return cls(
             data=data,
             folds=folds,
@@ -111,6 +117,7 @@ class SparseLearner(Learner):
             old_term=encoder.term,
             round_seconds=2 * (run.seconds - began),
             pool=_pool(run, data, means.mass),
+            glance=_GLANCE if data.many and settled else 1,
         )
 
     def refitted(self, run: Run, rule: SplitRule) -> Rounds[Self]:
@@ -195,7 +202,7 @@ class SparseLearner(Learner):
         self, rule: SplitRule | None = None, every: int = 1, pilot: Validation | None = None
     ) -> Rounds[Validation | None]:
         own, rows = self.iterate, replace(self.rows, split=rule or self.rows.split)
-        bias = self._bias(own.prior)
+        bias, every = self._bias(own.prior), every if own.term else max(every, self.glance)
         updates: Sequence[Update]
         if self.data.slices:
             weights = own.means.directions
@@ -276,13 +283,14 @@ class SparseLearner(Learner):
 
     def model(self) -> Model:
         own, data, memory = self.iterate, self.data, self.known.memory
+        weights = own.means.directions
         complete = self.rows.side == "held_out" or not self.rows.split.high
         if own.term and complete and data.kind == "text" and data.learned is not None:
-            memory = np.unique(data.learned) if disputed(data.learned) < _DISPUTED else None
+            memory = distinct(data.learned) if disputed(data.learned) < _DISPUTED else None
         return Model(
             data.classes,
             replace(self._encoder().compact(), memory=memory),
-            own.means.directions.astype(np.float32),
+            weights.astype(np.float32) if isinstance(weights, np.ndarray) else weights,
             self._bias(own.prior),
             data.counts + data.old_counts,
             enrolment=SparseEnrolment(own.prior, data.balanced),

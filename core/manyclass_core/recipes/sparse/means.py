@@ -13,13 +13,27 @@ from ml_dtypes import bfloat16
 
 from manyclass_core import limits
 from manyclass_core.data.labels import UNKNOWN, positions
-from manyclass_core.engine.merge import add_rows, quantised_rows, quantised_shapes, row_sums
+from manyclass_core.engine.merge import (
+    add_rows,
+    quantised_rows,
+    quantised_shapes,
+    row_sums,
+    sums_by_blocks,
+)
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update, renumbered
 from manyclass_core.engine.work import Work
-from manyclass_core.numerics.arrays import Array, blocks, lengths_of, normalised, row_blocks
+from manyclass_core.model.quantised import QuantisedWeights, with_rows
+from manyclass_core.numerics.arrays import (
+    Array,
+    blocks,
+    distinct,
+    lengths_of,
+    normalised,
+)
 from manyclass_core.numerics.embedding import embed
+from manyclass_core.numerics.quantisation import quantised
 from manyclass_core.recipes.sparse.rows import SparseRows
 from manyclass_core.recipes.sparse.state import Inherited, Means
 from manyclass_core.training.sent_weights import SentWeights
@@ -30,32 +44,27 @@ _BLOCK = 1024
 def find_means(rows: SparseRows, table: SentWeights, old: Inherited) -> Rounds[Means]:
     """Of these rows together with those that `old` stands for."""
     updates = yield SumClasses(rows, table)
-    sums = row_sums(updates, "sums", (rows.classes, table.width))
-    mass = row_sums(updates, "mass", (rows.classes,))
-    sums[old.classes, : old.directions.shape[1]] += old.directions * old.mass[:, None]
+    mass, classes = row_sums(updates, "mass", (rows.classes,)), np.arange(rows.classes)
     mass[old.classes] += old.mass
-    return _means(sums, mass)
+    return _means(updates, classes, table.width, old, mass)
 
 
 def find_shared_means(
     rows: SparseRows, table: SentWeights, old: Inherited, mass: Array, pool: Array
 ) -> Rounds[Means]:
     """Those of the pool, and of the classes whose `mass` does not all lie in one shard."""
-    classes, sums = _of_classes_sent((yield SumClasses(rows, table, mass, pool)), table, pool)
-    known = (places := positions(classes, old.classes)) != UNKNOWN
-    inherited = old.directions[places[known]] * old.mass[places[known], None]
-    sums[known, : old.directions.shape[1]] += inherited
-    return replace(_means(sums, mass), classes=classes)
+    classes, updates = _of_classes_sent((yield SumClasses(rows, table, mass, pool)), pool)
+    return replace(_means(updates, classes, table.width, old, mass), classes=classes)
 
 
 def add_to_means(rows: SparseRows, table: SentWeights, old: Means) -> Rounds[Means]:
     updates = yield SumClasses(rows, table)
-    classes, sums = _of_classes_sent(updates, table, np.empty(0, np.int32))
+    mass, lengths = old.mass + row_sums(updates, "mass", old.mass.shape), old.lengths.copy()
+    classes, updates = _of_classes_sent(updates, np.empty(0, np.int32))
+    sums = row_sums(updates, "sums", (len(classes), table.width))
     sums += old.directions[classes] * old.lengths[classes, None]
-    new = _means(sums, old.mass + row_sums(updates, "mass", old.mass.shape))
-    directions, lengths = old.directions.copy(), old.lengths.copy()
-    directions[classes], lengths[classes] = new.directions, new.lengths
-    return Means(directions, lengths, new.mass)
+    lengths[classes] = lengths_of(sums)
+    return Means(with_rows(old.directions, classes, normalised(sums)), lengths, mass)
 
 
 def means_for_steps(
@@ -63,34 +72,43 @@ def means_for_steps(
 ) -> Means:
     """Of these classes alone: a shard's own from its rows, and the others from the server."""
     own = rows.mass(work)[classes] == known.mass[classes]
-    found = _means(_sums(work, rows, table, classes[own]), known.mass[classes])
+    sums = _sums(work, rows, table, classes[own])
     places = classes[~own] if known.classes is None else known.classes.searchsorted(classes[~own])
     directions, lengths = np.empty((len(own), table.width), bfloat16), np.empty(len(own), "f4")
-    directions[own], directions[~own] = found.directions, known.directions[places]
-    lengths[own], lengths[~own] = found.lengths, known.lengths[places]
-    return Means(directions, lengths, found.mass)
+    lengths[own], lengths[~own] = lengths_of(sums), known.lengths[places]
+    directions[own], directions[~own] = normalised(sums), known.directions[places]
+    return Means(directions, lengths, known.mass[classes])
 
 
-def _means(sums: Array, mass: Array) -> Means:
-    directions, lengths = np.empty(sums.shape, bfloat16), np.empty(len(sums), np.float32)
-    for block in row_blocks(sums):
-        lengths[block] = lengths_of(sums[block])
-        directions[block] = sums[block] / np.maximum(lengths[block], 1e-20)[:, None]
+def _means(
+    updates: Sequence[Update], classes: Array, width: int, old: Inherited, mass: Array
+) -> Means:
+    """Of these classes, by which the updates number their rows."""
+    many, shape = len(mass) >= limits.MANY_CLASSES, (len(classes), width)
+    values, places = np.empty(shape, np.int8 if many else bfloat16), positions(classes, old.classes)
+    lengths, scales = np.empty((2, len(classes)), np.float32)
+    for block, sums in sums_by_blocks(updates, "sums", shape):
+        known = places[block][inherits := places[block] != UNKNOWN]
+        sums[inherits, : old.directions.shape[1]] += old.directions[known] * old.mass[known, None]
+        lengths[block] = lengths_of(sums)
+        if many:
+            values[block], scales[block] = quantised(sums, 8)
+            scales[block] /= np.maximum(lengths[block], 1e-20)
+        else:
+            values[block] = normalised(sums)
+    directions = QuantisedWeights(values, scales, np.ones(width, np.float32)) if many else values
     return Means(directions, lengths, mass)
 
 
-def _of_classes_sent(
-    updates: Sequence[Update], table: SentWeights, besides: Array
-) -> tuple[Array, Array]:
-    """Those classes, with some besides, and their sums."""
+def _of_classes_sent(updates: Sequence[Update], besides: Array) -> tuple[Array, list[Update]]:
+    """Those classes, with some besides, and the updates with their sums numbered by them."""
     sent = [(update, update["sums"].rows) for update in updates if update]
-    classes = np.unique(np.concatenate([besides, *(own for _, own in sent if own is not None)]))
-    moved = [
+    classes = distinct(np.concatenate([besides, *(own for _, own in sent if own is not None)]))
+    return classes, [
         {**update, "sums": Part(update["sums"].values, classes.searchsorted(own).astype(np.int32))}
         for update, own in sent
         if own is not None
     ]
-    return classes, row_sums(moved, "sums", (len(classes), table.width))
 
 
 class SumClasses(Task, kind="sparse.sum_classes"):
@@ -135,8 +153,8 @@ def _sums(work: Work, rows: SparseRows, table: SentWeights, classes: Array) -> A
     )
     for block in blocks(len(examples), _BLOCK):
         chosen = examples[block]
-        distinct, owners = np.unique(chosen.rows, return_inverse=True)
-        vectors = normalised(embed(matrix[distinct], own))
+        each, owners = np.unique(chosen.rows, return_inverse=True)
+        vectors = normalised(embed(matrix[each], own))
         add_rows(sums, places[chosen.codes], vectors[owners], chosen.weights)
         work.tick(0)
     return sums

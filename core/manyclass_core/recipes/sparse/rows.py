@@ -8,9 +8,16 @@ from ml_dtypes import bfloat16
 
 from manyclass_core.engine.work import Work, per_shard
 from manyclass_core.model.encoders.featuriser import Featuriser
-from manyclass_core.model.encoders.tally import Tally, runs_of, tallies
+from manyclass_core.model.encoders.tally import Tally, tallies
 from manyclass_core.model.encoders.vocabulary import Vocabulary
-from manyclass_core.numerics.arrays import Array, Matrix, aligned_empty, blocks, row_blocks
+from manyclass_core.numerics.arrays import (
+    Array,
+    Matrix,
+    aligned_empty,
+    blocks,
+    distinct,
+    row_blocks,
+)
 from manyclass_core.recipes.sparse.closed_form import label_matrix
 from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.split import Examples, SplitRule, split
@@ -93,7 +100,7 @@ def _chosen(work: Work, rule: SplitRule, side: Side) -> _Chosen:
 @per_shard
 def _own(work: Work, rows: SparseRows) -> OwnRows:
     found = rows.tallies(work)
-    keys, _ = runs_of(np.sort(np.concatenate([tally.keys for tally in found])))
+    keys = distinct(np.concatenate([tally.keys for tally in found]))
     vocabulary = rows.vocabulary[rows.vocabulary.find(keys)[1]]
     used = np.zeros(len(rows.vocabulary), bool)
     used[vocabulary.columns] = True

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from manyclass_core.model.encoders.sparse_term import SparseTerm
+from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.training.sent_weights import SentWeights
 
@@ -11,7 +12,7 @@ from manyclass_core.training.sent_weights import SentWeights
 class Means:
     """Each class's sum of embedded rows, and their weight."""
 
-    directions: Array  # bfloat16, of length 1
+    directions: Array | QuantisedWeights  # of length 1; bfloat16, or of many classes in 8 bits
     lengths: Array
     mass: Array  # of every class
     classes: Array | None = None  # that have a direction and a length, if not all do

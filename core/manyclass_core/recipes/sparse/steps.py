@@ -48,7 +48,9 @@ class Steps(Task, kind="sparse.steps"):
     local: LocalSteps
 
     def by_rows(self) -> list[Array]:
-        means = [self.means.directions, self.means.lengths] if self.pool else []
+        means = (
+            [*SentWeights.of(self.means.directions).arrays, self.means.lengths] if self.pool else []
+        )
         return [*self.rows.by_rows, *self.table.arrays, *means]
 
     def returns(self) -> Shapes:
@@ -102,7 +104,7 @@ def _take_steps(task: Steps, work: Work, examples: Examples) -> Update:
         lists = by_row[rows]
         chosen, owners = examples[lists.values], lists.owners
         candidates = sampler.candidates(chosen.codes, random)
-        weights = means.directions.take(candidates.classes, axis=0).astype(np.float32)
+        weights = means.directions[candidates.classes].astype(np.float32, copy=False)
         features = shard.matrix[examples.rows[by_row.starts[rows]]]
         pulled = embed(features, table)
         vectors = pulled + embed(features, moved)
