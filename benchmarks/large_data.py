@@ -1,6 +1,7 @@
 """Time and memory of `manyclass train` as rows and classes grow. Linux only.
 
     python -m benchmarks.large_data                  # on synthetic rows; needs 7 GB in TMPDIR
+    python -m benchmarks.large_data 10000000         # on so many classes of 3 rows; needs 14 GB
     python -m benchmarks.large_data FILE [FLAG ...]  # on this file
 
 Memory is each process's anonymous and shared resident set, sampled 20 times a second. Pages of
@@ -19,6 +20,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
+from manyclass import Model
 from manyclass_core.numerics.arrays import blocks
 
 WIDTH, ROWS, CLASSES = 256, 600_000, 2_000
@@ -36,6 +38,25 @@ def write_rows(folder: Path, rows: int, classes: int) -> list[object]:
         features[block] = (
             1.5 * random.random((len(own), WIDTH), np.float32) + centres[own] + reach * lines[own]
         )
+    features.flush()
+    np.save(folder / "y.npy", labels)
+    return [folder / "X.npy", "--labels", folder / "y.npy"]
+
+
+def write_identities(folder: Path, classes: int, width: int = 128, each: int = 3) -> list[object]:
+    """In float16. A class's rows lie far apart in the file, and not all in one shard."""
+    random, shape = np.random.default_rng(0), (each * classes, width)
+    features = np.lib.format.open_memmap(folder / "X.npy", "w+", np.float16, shape)
+    labels = np.empty(len(features), np.int64)
+    for block in blocks(classes, 8192):
+        centres = random.standard_normal((block.stop - block.start, width), np.float32)
+        for first in range(0, len(features), classes):
+            order, rows = (
+                random.permutation(len(centres)),
+                slice(first + block.start, first + block.stop),
+            )
+            features[rows] = centres[order] + 4 * (random.random(centres.shape, np.float32) - 0.5)
+            labels[rows] = block.start + order
     features.flush()
     np.save(folder / "y.npy", labels)
     return [folder / "X.npy", "--labels", folder / "y.npy"]
@@ -75,6 +96,12 @@ def main() -> None:
     print("| --- |" + " ---: |" * 6)
     with tempfile.TemporaryDirectory() as scratch:
         folder, out = Path(scratch), Path(scratch, "model.safetensors")
+        if sys.argv[1:] and sys.argv[1].isdecimal():
+            train(f"{int(sys.argv[1]):,} classes", write_identities(folder, int(sys.argv[1])), out)
+            rows, labels = (np.load(folder / name, "r")[:1000] for name in ("X.npy", "y.npy"))
+            right = Model.load(out, mapped=True).top_k(rows, 1)[0][:, 0] == labels
+            print(f"The model is right on {right.mean():.1%} of its first 1,000 rows.")
+            return
         if len(sys.argv) > 1:
             train(Path(sys.argv[1]).parent.name, list(sys.argv[1:]), out)
             return

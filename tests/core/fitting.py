@@ -41,8 +41,8 @@ def top1(model, X, y):
 
 
 def log_loss(model, X, y):
-    truth = as_rows(X, y).labels.coded_as(model.classes)
-    return -model.rank(X, 1, truth).true_log_probabilities.mean()
+    truth = (rows := as_rows(X, y)).labels.coded_as(model.classes)
+    return -model.rank(rows.features, 1, truth).true_log_probabilities.mean()
 
 
 def restored(run):

@@ -8,7 +8,7 @@ import numpy as np
 from ml_dtypes import bfloat16
 
 from manyclass_core.engine.update import Part, Shape, Shapes, Update
-from manyclass_core.numerics.arrays import Array, blocks, read_only, row_blocks
+from manyclass_core.numerics.arrays import Array, blocks, distinct, read_only, row_blocks
 from manyclass_core.numerics.jit import kernel
 from manyclass_core.numerics.quantisation import Bits, quantised, unpacked
 from manyclass_core.numerics.quantisation_kernels import add_coded_rows
@@ -40,6 +40,25 @@ def sums_by_blocks(
     """`row_sums`, for a caller that keeps them in another form."""
     for block, sums, _ in _gather(updates, name, shape, np.ones(len(updates))):
         yield block, sums.reshape(len(sums), *shape[1:])
+
+
+def compacted_rows(
+    updates: Sequence[Update], names: Sequence[str], besides: Array | None = None
+) -> tuple[Array, list[Update]]:
+    """The rows that any shard listed of these arrays, with some besides, and the updates with
+    their rows numbered among those. Their sum then needs no room for the others."""
+    listed = [own[name].rows for own in updates for name in names if name in own]
+    rows = distinct(
+        np.concatenate([np.empty(0, "i4"), *(r for r in (*listed, besides) if r is not None)])
+    )
+
+    def moved(part: Part) -> Part:
+        assert part.rows is not None
+        return Part(part.values, rows.searchsorted(part.rows).astype(np.int32))
+
+    return rows, [
+        {n: moved(part) if n in names else part for n, part in own.items()} for own in updates
+    ]
 
 
 def merge(

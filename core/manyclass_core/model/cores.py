@@ -11,6 +11,7 @@ from typing import Any
 from manyclass_core.numerics.arrays import blocks
 
 _LEAST_ROWS = 32  # that are worth a thread
+_CLASS_BLOCK = 2048
 
 _all_cores = threading.Lock()
 
@@ -26,7 +27,16 @@ def on_all_cores[T](job: Callable[[slice], T], rows: int, size: int) -> list[T]:
     """
     cores = threads() if rows > _LEAST_ROWS else 1
     count = cores * math.ceil(rows / (cores * size))
-    parts = list(blocks(rows, max(math.ceil(rows / count), _LEAST_ROWS)))
+    return _run(job, list(blocks(rows, max(math.ceil(rows / count), _LEAST_ROWS))), cores)
+
+
+def for_class_blocks[T](job: Callable[[slice], T], classes: int) -> list[T]:
+    """The blocks are the same on every machine, and so is what follows from their order."""
+    cores = threads() if classes > 8 * _CLASS_BLOCK else 1
+    return _run(job, list(blocks(classes, _CLASS_BLOCK)), cores)
+
+
+def _run[T](job: Callable[[slice], T], parts: list[slice], cores: int) -> list[T]:
     # The limit below holds for the whole process. A second caller keeps to its own thread.
     if cores == 1 or not _all_cores.acquire(blocking=False):
         return [job(part) for part in parts]

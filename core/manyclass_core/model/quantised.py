@@ -8,12 +8,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import DTypeLike
 
-from manyclass_core.model.cores import on_all_cores
+from manyclass_core.model.cores import for_class_blocks
 from manyclass_core.model.index.sketches import LEAST_SAVING, Agreement, Index
-from manyclass_core.numerics.arrays import Array, Arrays, prefixed, read_only, under
+from manyclass_core.numerics.arrays import Array, Arrays, lengths_of, prefixed, read_only, under
 from manyclass_core.numerics.quantisation import Bits, quantised
 
-_SAMPLE, _BLOCK = 4096, 1024
+_SAMPLE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +40,10 @@ class QuantisedWeights:
         def fill(block: slice) -> None:
             codes[block], scales[block] = quantised(matrix[block] / units, bits)
 
-        on_all_cores(fill, len(matrix), _BLOCK)
+        for_class_blocks(fill, len(matrix))
         return cls(codes, scales, units)
 
-    def scaled(self, gains: Array | float) -> Self:
+    def __mul__(self, gains: Array | float) -> Self:
         """With each coordinate multiplied by its gain. The codes are shared."""
         return type(self)(self.codes, self.scales, (self.units * gains).astype(np.float32))
 
@@ -71,7 +71,7 @@ class QuantisedWeights:
 
     def astype(self, dtype: DTypeLike) -> Array:
         matrix = np.empty(self.shape, dtype)
-        on_all_cores(lambda block: matrix.__setitem__(block, self[block]), len(self), _BLOCK)
+        for_class_blocks(lambda block: matrix.__setitem__(block, self[block]), len(self))
         return matrix
 
     def __len__(self) -> int:
@@ -108,12 +108,24 @@ def with_rows(
 ) -> Array | QuantisedWeights:
     """A copy, in the same form."""
     if isinstance(matrix, QuantisedWeights):
-        codes, scales = matrix.codes.copy(), matrix.scales.copy()
-        codes[rows], scales[rows] = quantised(values / matrix.units, matrix.bits)
-        return QuantisedWeights(codes, scales, matrix.units)
-    copy = matrix.copy()
-    copy[rows] = values
-    return copy
+        matrix = QuantisedWeights(matrix.codes.copy(), matrix.scales.copy(), matrix.units)
+    else:
+        matrix = matrix.copy()
+    write_rows(matrix, rows, values)
+    return matrix
+
+
+def write_rows(matrix: Array | QuantisedWeights, rows: slice | Array, values: Array) -> None:
+    """Into a matrix that is still being made."""
+    if isinstance(matrix, QuantisedWeights):
+        matrix.codes[rows], matrix.scales[rows] = quantised(values / matrix.units, matrix.bits)
+    else:
+        matrix[rows] = values
+
+
+def norms_of(matrix: Array | QuantisedWeights) -> Array:
+    """Of its rows."""
+    return np.concatenate(for_class_blocks(lambda block: lengths_of(matrix[block]), len(matrix)))
 
 
 def stored_like(old: Array | QuantisedWeights, matrix: Array) -> Array | QuantisedWeights:

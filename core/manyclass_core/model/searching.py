@@ -71,7 +71,7 @@ class Searcher:
         # A few rows wait on memory and not on arithmetic, and more cores bring it sooner.
         parts = index.signs.nbytes // _PART_BYTES + 1 if rows < 4 else 1
         blocks, room = len(index.signs), room or max(2 * length, 16 * leaders)
-        sampled = math.ceil(blocks * leaders / length)
+        sampled = min(math.ceil(blocks * leaders / length), blocks)
         edges = [sampled + (blocks - sampled) * part // parts for part in range(parts + 1)]
         slots, counts = np.empty((1 + parts, rows, room), "i4"), np.zeros((1 + parts, rows), "i8")
         bars, stands_for = np.empty(rows, np.float32), np.zeros((rows, room), np.float32)

@@ -66,10 +66,13 @@ def fingerprints(work: Work, rows: Rows, grid: Grid | None) -> Array:
         hashes = row_hashes(work, rows.groups.reshape(-1, 1).view(np.uint16))
     elif isinstance(rows.features, Strings | Mixed):
         hashes = row_hashes(work, rows.features, _letters)
+    elif grid and grid.coincident:
+        first = work.shard.index + 1 << 40
+        hashes = by_blocks(
+            len(rows), lambda at: scrambled(first + np.arange(at.start, at.stop, dtype=u64))
+        )
     else:
         hashes = row_hashes(work, rows.features, grid.cells if grid else lambda rows: rows)
-        if grid and grid.coincident:
-            hashes = scrambled((np.arange(len(hashes)) + (work.shard.index + 1 << 40)).view(u64))
     salt = np.random.default_rng(work.seed).integers(2**64, dtype=u64) | u64(1)
     return by_blocks(len(hashes), lambda block: (hashes[block] * salt >> u64(32)).astype(u32))
 

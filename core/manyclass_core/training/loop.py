@@ -271,7 +271,8 @@ def _finish(run: Run, state: Learner) -> Then:
 
 def _probe(state: Learner) -> Rounds[Validation]:
     """On a sample of the training rows."""
-    probed = yield from state.validate(replace(state.folds.whole, probe=True))
+    every = _PILOT // 2 if state.data.many else 1
+    probed = yield from state.validate(replace(state.folds.whole, probe=True), every)
     assert probed is not None
     return probed
 

@@ -6,6 +6,7 @@ import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from typing import Self
 
 import numpy as np
 import psutil
@@ -18,6 +19,9 @@ from manyclass_core.process import host_id, usable_memory
 # docs/benchmarks/scaling.md.
 _SERVER_MODELS = 3.4
 _WORKER_MODELS = 1.6
+_SERVER_CLOSED_FORMS = 1.1
+_SERVER_CLASS_BYTES, _WORKER_CLASS_BYTES = 150, 70
+_ROUND_BYTES = 400 << 20
 _PROCESS_BYTES = 200 << 20
 
 
@@ -51,11 +55,36 @@ def machines_of(workers: Sequence[Array]) -> list[Machine]:
     return machines
 
 
-def check_memory(machines: Sequence[Machine], model: int, server_bytes: int = 0) -> None:
-    """For a `model` of so many bytes. `server_bytes` are what the server needs besides."""
+@dataclass(frozen=True)
+class Needs:
+    """In bytes, at a process's peak."""
+
+    model: int  # in float32
+    server: float
+    worker: float
+
+    @classmethod
+    def of_stages(cls, model: int, server_bytes: int = 0) -> Self:
+        """A worker's figure is for a round that meets every class."""
+        return cls(model, _SERVER_MODELS * model + server_bytes, _WORKER_MODELS * model)
+
+    @classmethod
+    def of_closed_form(cls, model: int, classes: int, sliced: bool, server_bytes: int) -> Self:
+        """For one that is kept in 16 bits. Workers that validate by slices hold none of it."""
+        server = _SERVER_CLOSED_FORMS * model + _SERVER_CLASS_BYTES * classes + server_bytes
+        worker = (not sliced) * model + _WORKER_CLASS_BYTES * classes + _ROUND_BYTES
+        return cls(model, server, worker)
+
+
+def check_memory(machines: Sequence[Machine], needs: Needs) -> None:
+    if lack := shortage(machines, needs):
+        raise InputError(lack)
+
+
+def shortage(machines: Sequence[Machine], needs: Needs) -> str | None:
+    """Which machine has too little memory and what to do about it, if any has."""
     for memory, has_server, workers in map(astuple, machines):
-        server = has_server * (_SERVER_MODELS * model + server_bytes + _PROCESS_BYTES)
-        worker = _WORKER_MODELS * model + _PROCESS_BYTES
+        server, worker = has_server * (needs.server + _PROCESS_BYTES), needs.worker + _PROCESS_BYTES
         if (needed := server + workers * worker) <= memory:
             continue
         tenants = ["the server"] * has_server + [f"{workers} worker{'s' * (workers > 1)}"] * (
@@ -65,7 +94,8 @@ def check_memory(machines: Sequence[Machine], model: int, server_bytes: int = 0)
             remedy = f"run at most {fitting} worker{'s' * (fitting > 1)} there (--workers)"
         else:
             remedy = "use a larger machine, or fewer classes or features"
-        raise InputError(
-            f"a model of {model / 1e9:.1f} GB needs about {needed / 1e9:.1f} GB of memory for "
-            f"{' and '.join(tenants)}, on a machine that has {memory / 1e9:.1f} GB; {remedy}"
+        return (
+            f"a model of {needs.model / 1e9:.1f} GB needs about {needed / 1e9:.1f} GB of memory "
+            f"for {' and '.join(tenants)}, on a machine that has {memory / 1e9:.1f} GB; {remedy}"
         )
+    return None

@@ -36,6 +36,16 @@ class Examples:
     def __getitem__(self, chosen: slice | Array) -> Self:
         return type(self)(self.rows[chosen], self.codes[chosen], self.weights[chosen])
 
+    def of_classes(self, start: int, stop: int, classes: int) -> Examples:
+        """Those of a range of so many classes, which are numbered from its start."""
+        if stop - start == classes:
+            return self
+        pile = _ExamplePile()
+        for some in map(self.__getitem__, blocks(len(self), BLOCK)):
+            some = some[np.flatnonzero((start <= some.codes) & (some.codes < stop))]
+            pile.add(replace(some, codes=some.codes - start))
+        return pile.examples()
+
     def counts(self, classes: int) -> Array:
         """Of each class."""
         counts = np.zeros(classes, np.int64)

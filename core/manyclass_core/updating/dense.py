@@ -111,10 +111,10 @@ class ContinuedLearner(DenseLearner):
         own, enroller, new = self.iterate, Enroller.of(old), sources[taught.classes] == UNKNOWN
         classes = taught.classes[new]
         start = enroller.start(taught.means[new], taught.rows[new], self.mass[classes])
-        own.weights[classes], own.bias[classes] = start
+        own.matrix[classes], own.bias[classes] = start
         self.prototypes = taught.joined(old.prototypes and old.prototypes.for_classes(sources))
         updates = yield Rehearse(self.rows.split, self.model(), taught, self.mass, enroller.leeway)
-        weights = merge(own.weights, updates, "weights", "sum")
+        weights = merge(own.matrix, updates, "weights", "sum")
         self.iterate = replace(own, weights=weights, bias=merge(own.bias, updates, "bias", "sum"))
 
 
@@ -224,7 +224,7 @@ def _with_scatter(
     within /= max(freedom, 1e-9)
     if not refit:
         return replace(closed, scatter=Scatter(within / squares, freedom, old.fitted_rows))
-    sums = rule.means(closed.iterate.weights, counts) @ to_columns.astype(np.float32)
+    sums = rule.means(closed.iterate.matrix, counts) @ to_columns.astype(np.float32)
     # The old coordinates lack the columns that were constant, so the new rows' own sums fill them.
     unused = np.eye(len(within)) - closed.basis / origin.scale[:, None] @ to_columns
     sums += (new.classes.means * (new.classes.counts / counts)[:, None]) @ unused.astype(np.float32)

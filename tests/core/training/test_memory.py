@@ -9,7 +9,8 @@ GB = 10**9
 
 
 def check(model, workers):
-    memory.check_memory(memory.machines_of([np.array(worker) for worker in workers]), model)
+    machines = memory.machines_of([np.array(worker) for worker in workers])
+    memory.check_memory(machines, memory.Needs.of_stages(model))
 
 
 def test_workers_beside_the_server_share_its_memory(monkeypatch):

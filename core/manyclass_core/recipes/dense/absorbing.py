@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from manyclass_core.model.quantised import with_rows
 from manyclass_core.recipes.dense.closed_form import merged_means
 from manyclass_core.recipes.dense.enroller import Enroller
 from manyclass_core.recipes.dense.state import Iterate, Linear
@@ -28,7 +29,7 @@ def absorbed(state: Linear, held: HeldOut) -> Iterate:
     before, after = rule.weights(means, counts), rule.weights(merged, counts + held.sums.counts)
     mass = state.mass[classes]
     new_mass = mass + (held.sums.mass if state.data.uneven and not state.data.balanced else 0)
-    weights, bias = old.weights.copy(), old.bias.copy()
-    weights[classes] += after - before
+    weights = with_rows(old.weights, classes, old.weights[classes] + (after - before))
+    bias = old.bias.copy()
     bias[classes] += rule.bias(after, new_mass) - rule.bias(before, mass)
     return replace(old, weights=weights, bias=bias)

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from manyclass_core.model.cores import for_class_blocks
 from manyclass_core.model.enrolment import DenseEnrolment, Discriminant, Scatter
-from manyclass_core.numerics.arrays import Array, blocks
+from manyclass_core.model.quantised import QuantisedWeights, write_rows
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.basis import fit_basis
 from manyclass_core.recipes.dense.origin import Origin
 from manyclass_core.recipes.dense.rows import FEW_ROWS
@@ -43,9 +45,9 @@ def fit_closed_form(
     gaussian_seed = run.settings.seed if run.settings.projection == "gaussian" else None
     classes = found.classes
     # Means are shrunk towards the centre, which so far came from a sample of the rows.
-    offset = (classes.sums.sum(axis=0, dtype=float) / classes.mass.sum(dtype=float)).astype(
-        np.float32
-    )
+    sums, count = classes.sums, len(classes.mass)
+    totals = for_class_blocks(lambda block: sums[block].sum(axis=0, dtype=float), count)
+    offset = (np.sum(totals, axis=0) / classes.mass.sum(dtype=float)).astype(np.float32)
     between = found.between - np.outer(offset, offset.astype(float))
     # A constant column is left with the rounding of that, which must not pass for variance.
     varies = between.diagonal() + found.within.diagonal() > 1e-5 * offset**2
@@ -58,10 +60,14 @@ def fit_closed_form(
         found = replace(found, reliable=reliable * mask)
     basis = fit_basis(found, origin.scale, width, gaussian_seed)
     rule = Discriminant(scale * basis.precisions, basis.shrinkage, prior)
-    weights = np.ascontiguousarray(classes.sums[:, : basis.matrix.shape[1]])
-    for block in blocks(len(weights), 2048):
-        means = (classes.sums[block] / classes.mass[block, None] - offset) @ basis.matrix
-        weights[block] = rule.weights(means, classes.counts[block])
+    weights, bias = _room_in(sums, basis.matrix.shape[1]), np.empty(count, np.float32)
+
+    def fill(block: slice) -> None:
+        means = (sums[block] / classes.mass[block, None] - offset) @ basis.matrix
+        write_rows(weights, block, own := rule.weights(means, classes.counts[block]))
+        bias[block] = rule.bias(own, mass[block])
+
+    for_class_blocks(fill, count)
     within = found.within / origin.scale / origin.scale[:, None]
     scatter = Scatter(within, found.freedom, float(classes.counts.sum()))
     return ClosedForm(
@@ -69,10 +75,18 @@ def fit_closed_form(
         HeldOut(held_out.classes, held_out.sums.less(offset), held_out.trained.less(offset)),
         origin.scale[:, None] * basis.matrix,
         basis.variances,
-        Iterate(weights, rule.bias(weights, mass), np.ones(len(mass), np.float32), trained=False),
+        Iterate(weights, bias, np.ones(len(mass), np.float32), trained=False),
         DenseEnrolment(rule, basis.precisions**-0.5, balanced),
         scatter if len(within) <= _MOST_SCATTER else None,
     )
+
+
+def _room_in(sums: Array | QuantisedWeights, width: int) -> Array | QuantisedWeights:
+    """For weights in the same form: the sums' own memory, unless the weights are narrower."""
+    if isinstance(sums, QuantisedWeights):
+        codes = np.ascontiguousarray(sums.codes[:, :width])
+        return QuantisedWeights(codes, sums.scales, sums.units[:width])
+    return np.ascontiguousarray(sums[:, :width])
 
 
 def merged_means(means: Array, counts: Array, more: Array, more_counts: Array) -> Array:

@@ -48,8 +48,10 @@ class TrueLogits(Task, kind="dense.true_logits"):
         if not len(valid := sides.valid[:MOST_EXAMPLES]):
             return {}
         x, weights = valid_vectors(work, self.rows)[valid.rows], self.weights[valid.codes]
-        now = self.counts[valid.codes, None]
-        then = np.where(sides.seen[:MOST_EXAMPLES, None], now, self.final_counts[valid.codes, None])
+        now = self.counts[valid.codes][:, None]
+        then = np.where(
+            sides.seen[:MOST_EXAMPLES, None], now, self.final_counts[valid.codes][:, None]
+        )
         u, final = (
             n / (n + rule.shrinkage) / (1 + rule.shrinkage / self.copies) for n in (now, then)
         )

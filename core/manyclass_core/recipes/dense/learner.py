@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, starmap
 from typing import Any, Self
 
 import numpy as np
 
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.progress import Phase
+from manyclass_core.model.cores import for_class_blocks
 from manyclass_core.model.enrolment import DenseEnrolment, Scatter
 from manyclass_core.model.familiarity import LEAST_ROWS
 from manyclass_core.model.model import Model
 from manyclass_core.model.prototypes import Prototypes
+from manyclass_core.model.quantised import norms_of
 from manyclass_core.numerics.arrays import Array, lengths_of
 from manyclass_core.recipes.dense.absorbing import absorbed
 from manyclass_core.recipes.dense.closed_form import ClosedForm, fit_closed_form
@@ -30,6 +32,7 @@ from manyclass_core.training.calibration import Parameter, effect
 from manyclass_core.training.folds import ENOUGH_ROWS, Folds
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.learner import Learner, Pace
+from manyclass_core.training.memory import Needs, shortage
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import SplitRule
 from manyclass_core.training.validation import Validation
@@ -110,6 +113,9 @@ class DenseLearner(Linear, Learner):
             enough = run.settings.closed_form and self._explained(found) > _EXPLAINED
             if small and schedule.expensive and enough:
                 return None
+            if lack := shortage(self.data.machines, Needs.of_stages(run.progress.model_bytes)):
+                run.progress.notes.append(f"The run ended at the closed form. For stages, {lack}.")
+                return None
             self.kept_share = self._explained(leading) if run.settings.closed_form else 0
             self.trust = _TRUST * self.kept_share**2 * leading.loss
             # Where a few long rows make most of the variance, the usual row needs longer steps.
@@ -127,7 +133,7 @@ class DenseLearner(Linear, Learner):
         # Trust shortens a small class's first steps, or one stray row would outweigh its mean.
         accumulators = 1 + self.data.old_counts + self.trust * FEW_ROWS / (FEW_ROWS + counts)
         bias = share * bias + (1 - share) * prior
-        self.iterate = Iterate(share * self.iterate.weights[:, :width], bias, accumulators)
+        self.iterate = Iterate(share * self.iterate.matrix[:, :width], bias, accumulators)
         return leading.under(np.full((len(bias), 1), share, np.float32), bias).loss if found else 0
 
     def pace(self, run: Run) -> Pace:
@@ -150,7 +156,7 @@ class DenseLearner(Linear, Learner):
             run, self, _draws(run), run.settings.merge or "agreement", bounded=True
         )
         if self.stages.ended and self.evened:
-            weights = self.iterate.weights * _evening(self.iterate.weights)
+            weights = self.iterate.matrix * _evening(self.iterate.matrix)
             self.iterate = replace(
                 self.iterate, weights=weights, bias=np.zeros_like(self.iterate.bias)
             )
@@ -177,7 +183,7 @@ class DenseLearner(Linear, Learner):
         return validate(self, edges, rule, every, sketch)
 
     def norms(self) -> Array:
-        return lengths_of(self.iterate.weights)
+        return norms_of(self.iterate.weights)
 
     def forecast(self, found: Validation) -> Rounds[tuple[Validation, Array]]:
         if self.iterate.trained:
@@ -213,17 +219,22 @@ class DenseLearner(Linear, Learner):
         # Another fold's closed form may have a band more or less.
         values = [*values, *[0] * len(parameters := self.parameters())][: len(parameters)]
         gains, bias = effect(parameters, values, old.bias)
-        if not old.trained:
+        if not old.trained:  # Then all classes have the same gains.
             rule, self.penalties = self.enrolment.rule, self._penalties() * gains[0, :, None]
-            prior = rule.prior * (1 + values[0]) + values[1]
-            rule = replace(
-                rule, gains=rule.gains * np.repeat(gains[0], np.diff(edges)), prior=prior
+            prior, columns = (
+                rule.prior * (1 + values[0]) + values[1],
+                np.repeat(gains[0], np.diff(edges)),
             )
-            self.enrolment = replace(self.enrolment, rule=rule)
-            bias = self._closed_bias(len(edges))
-        weights = np.empty_like(old.weights)
+            self.enrolment = replace(
+                self.enrolment, rule=replace(rule, gains=rule.gains * columns, prior=prior)
+            )
+            self.iterate = replace(
+                old, weights=old.weights * columns, bias=self._closed_bias(len(edges))
+            )
+            return gains, self.iterate.bias
+        weights = np.empty_like(old.matrix)
         for band, (start, stop) in zip(gains.T, pairwise(edges), strict=True):
-            np.multiply(old.weights[:, start:stop], band[:, None], out=weights[:, start:stop])
+            np.multiply(old.matrix[:, start:stop], band[:, None], out=weights[:, start:stop])
         if self.evened and self.ridged is not None:  # Recovery has given them new lengths.
             weights *= (evening := _evening(weights))
             gains, bias = gains * evening, np.zeros_like(bias)
@@ -232,7 +243,7 @@ class DenseLearner(Linear, Learner):
 
     def heat(self, factor: float) -> None:
         old, rule, self.penalties = self.iterate, self.enrolment.rule, None
-        self.iterate = replace(old, weights=factor * old.weights, bias=factor * old.bias)
+        self.iterate = replace(old, weights=old.weights * factor, bias=factor * old.bias)
         rule = replace(rule, gains=factor * rule.gains, prior=factor * rule.prior)
         self.enrolment = replace(self.enrolment, rule=rule)
 
@@ -275,10 +286,17 @@ class DenseLearner(Linear, Learner):
 
     def _penalties(self) -> Array:
         if self.penalties is None:
-            rule, bands = self.enrolment.rule, pairwise(self._edges())
-            self.penalties = np.array(
-                [rule.penalty(self.iterate.weights, slice(*b)) for b in bands]
+            rule, weights, bands = (
+                self.enrolment.rule,
+                self.iterate.weights,
+                [*starmap(slice, pairwise(self._edges()))],
             )
+
+            def of_block(block: slice) -> Array:
+                some = weights[block]
+                return np.array([rule.penalty(some, band) for band in bands])
+
+            self.penalties = np.hstack(for_class_blocks(of_block, len(weights)))
         return self.penalties
 
     def _closed_bias(self, bands: int) -> Array:

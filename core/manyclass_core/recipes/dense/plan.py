@@ -6,10 +6,11 @@ from manyclass_core.recipes.dense.basis import BASIS_MATRICES
 from manyclass_core.recipes.dense.learner import DenseLearner
 from manyclass_core.recipes.dense.origin import find_origin
 from manyclass_core.recipes.dense.schedule import projected_width
+from manyclass_core.recipes.dense.statistics import kept_in_16_bits
 from manyclass_core.training.folds import choose_folds
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.loop import StageLoop
-from manyclass_core.training.memory import check_memory
+from manyclass_core.training.memory import Needs, check_memory
 from manyclass_core.training.milestones import Run
 
 _loop = StageLoop("dense", DenseLearner)
@@ -21,7 +22,7 @@ def begin(run: Run, state: Dataset) -> Then:
     chosen = projected_width(progress.rows, progress.width, progress.classes)
     width = min(run.settings.projected_width or chosen, progress.width)
     run.settings.check_projection(width, progress.width)
-    check_room(run, data)
+    check_room(run, data, stages=not run.settings.closed_form)
     origin, grid = yield from find_origin(run)
     folds = yield from choose_folds(run, data, grid)
     if (
@@ -38,7 +39,13 @@ def begin(run: Run, state: Dataset) -> Then:
     )
 
 
-def check_room(run: Run, data: Dataset) -> None:
+def check_room(run: Run, data: Dataset, stages: bool = True) -> None:
+    """A run that can do without `stages` is refused only if its closed form does not fit."""
     progress = run.progress
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
-    check_memory(data.machines, progress.model_bytes, BASIS_MATRICES * 8 * progress.width**2)
+    model, basis = progress.model_bytes, BASIS_MATRICES * 8 * progress.width**2
+    if stages or not kept_in_16_bits(progress.classes, progress.width):
+        check_memory(data.machines, Needs.of_stages(model, basis))
+    else:
+        sliced = data.slices > 0
+        check_memory(data.machines, Needs.of_closed_form(model, progress.classes, sliced, basis))

@@ -36,7 +36,7 @@ def damping(curvature: Array, variances: Array | float) -> Array:
 
 def recover_weights(state: Linear, variances: Array, draws: int) -> Rounds[Array]:
     """Widen the iterate. Returns the share of each class's damping that is the constant."""
-    projected, width = state.iterate.weights, len(variances)
+    projected, width = state.iterate.matrix, len(variances)
     classes, kept = projected.shape
     # A class of a few rows has memorised them, which leaves their duals near 0. Softer logits
     # stand in for those of rows that it had not seen.

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from manyclass_core.model.model import Model
+from manyclass_core.model.quantised import QuantisedWeights
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.dense.rows import DenseRows
 from manyclass_core.recipes.dense.transfer import Transfer
@@ -15,10 +18,15 @@ from manyclass_core.training.stages import Stages
 class Iterate:
     """What steps change."""
 
-    weights: Array  # classes × the leading coordinates
+    weights: Array | QuantisedWeights  # classes × the leading coordinates; float32 once trained
     bias: Array
     accumulators: Array  # Adagrad's, one a class
     trained: bool = True  # or else the closed form
+
+    @property
+    def matrix(self) -> Array:
+        """The weights in float32, as steps need them."""
+        return self.weights if isinstance(self.weights, np.ndarray) else self.weights[:]
 
     @property
     def width(self) -> int:

@@ -4,12 +4,21 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from manyclass_core.engine.merge import add_rows, quantised_shapes, row_sums, total
+from manyclass_core import limits
+from manyclass_core.engine.merge import (
+    add_rows,
+    compacted_rows,
+    quantised_shapes,
+    row_sums,
+    sums_by_blocks,
+    total,
+)
 from manyclass_core.engine.plan import Rounds
 from manyclass_core.engine.task import Task
 from manyclass_core.engine.update import Part, Shapes, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.errors import InputError
+from manyclass_core.model.quantised import QuantisedWeights, write_rows
 from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.numerics.quantisation import quantised
 from manyclass_core.recipes.dense.origin import Origin, matrix_of
@@ -20,11 +29,15 @@ from manyclass_core.training.split import Examples, SplitRule, split
 _MANY_SUMS = 1 << 20
 # Products are exact where they take under a tenth of a second. Beyond, rounding averages out.
 _CHEAP_PRODUCTS = 4e9
+# A round sums so many values at most. More are kept in 16 bits, and so is their closed form.
+_ROUND_VALUES = 1 << 26
+# With so many, a covariance's eigenvalues are right to within 6%.
+_ROWS_A_COLUMN = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class ClassSums:
-    sums: Array  # classes × width, weighted
+    sums: Array | QuantisedWeights  # classes × width, weighted; in 16 bits if they are very many
     mass: Array  # the sum of each class's weights
     counts: Array
 
@@ -33,11 +46,11 @@ class ClassSums:
 
     @property
     def means(self) -> Array:
-        means: Array = self.sums / np.where(self.mass > 0, self.mass, 1)[:, None]
+        means: Array = self.sums[:] / np.where(self.mass > 0, self.mass, 1)[:, None]
         return means
 
     def less(self, offset: Array) -> ClassSums:
-        return ClassSums(self.sums - np.outer(self.mass, offset), self.mass, self.counts)
+        return ClassSums(self.sums[:] - np.outer(self.mass, offset), self.mass, self.counts)
 
     def scatter(self, dtype: type, shares: Array | float = 1, centre: Array | None = None) -> Array:
         """Σ_j mass_j d_j d_jᵀ, where d_j is a share of the way from the centre to mean j."""
@@ -45,7 +58,7 @@ class ClassSums:
         factors = shares * np.where(self.mass > 0, self.mass, np.inf).astype(dtype) ** -0.5
         for block in blocks(len(factors), 8192):
             own = self[block] if centre is None else self[block].less(centre)
-            scaled = own.sums * factors[block, None]
+            scaled = own.sums[:] * factors[block, None]
             scatter += scaled.T @ scaled
         return scatter
 
@@ -78,23 +91,16 @@ def gather_statistics(
 ) -> Rounds[tuple[Statistics, HeldOut]]:
     classes, width = run.progress.classes, run.progress.width
     exact = run.progress.rows * width**2 < _CHEAP_PRODUCTS
-    updates = yield SumRows(rule, origin, exact)
-    tallies = row_sums(updates, "train.tallies", (classes, 2)).T.copy()
-    train = ClassSums(row_sums(updates, "train.sums", (classes, width)), *tallies)
-    held = row_sums(updates, "held.tallies", (classes, 2))
-    present = np.flatnonzero(held[:, 1])
-    sums = np.zeros((len(present), width), np.float32)
-    for update in updates:
-        if (part := update.get("held.sums")) is not None and part.rows is not None:
-            sums[present.searchsorted(part.rows)] += part.values
-    held_out = HeldOut(present, ClassSums(sums, *held[present].T.copy()), train[present])
-
+    stride = _stride(run.progress.rows / copies, classes, width)
+    train, held_out, scatter = yield from _sum_rows(rule, origin, exact, stride)
     between = train.scatter(np.float64 if exact else np.float32)
     mass, counts = (own[train.counts > 0].astype(float) for own in (train.mass, train.counts))
     spare = mass * np.maximum(1 - 1 / np.maximum(counts / copies, 1), 0)
     within, freedom = np.zeros_like(between), 0.0
     if spare.any():
-        within = (total(updates, "scatter") - between) / spare.sum()
+        sampled = spare[np.flatnonzero(train.counts) % stride == 0].sum()
+        of_means = between if stride == 1 else train[::stride].scatter(np.float32)
+        within = (scatter - of_means) / max(sampled, 1e-30)
         freedom = spare.sum() ** 2 / (
             spare @ (mass * copies / counts)
         )  # Kish's, for unequal weights
@@ -104,16 +110,60 @@ def gather_statistics(
     return Statistics(train, between, within, freedom, copies, repeats, rounding), held_out
 
 
+def kept_in_16_bits(classes: int, width: int) -> bool:
+    return classes * width > _ROUND_VALUES and classes >= limits.MANY_CLASSES
+
+
+def _stride(rows: float, classes: int, width: int) -> int:
+    """Of many classes, one in so many shows how rows vary within a class as well as all do."""
+    enough = min((rows - classes) / (_ROWS_A_COLUMN * width), classes / limits.MANY_CLASSES)
+    return max(1, int(enough))
+
+
+def _sum_rows(
+    rule: SplitRule, origin: Origin, exact: bool, stride: int
+) -> Rounds[tuple[ClassSums, HeldOut, Array]]:
+    """Also the second moments. It takes a range of classes at a time, which bounds every buffer."""
+    classes, width = len(rule.class_weights), len(origin.centre)
+    sums: Array | QuantisedWeights
+    if kept_in_16_bits(classes, width):
+        codes = np.empty((classes, width), np.int16)
+        sums = QuantisedWeights(codes, np.empty(classes, "f4"), np.ones(width, "f4"))
+    else:
+        sums = np.empty((classes, width), np.float32)
+    tallies, scatter, held = np.empty((2, classes), np.float32), np.zeros((width, width)), []
+    for some in blocks(classes, _ROUND_VALUES // width):
+        updates = yield SumRows(rule, origin, exact, stride, some.start, some.stop)
+        count = some.stop - some.start
+        for block, own in sums_by_blocks(updates, "train.sums", (count, width)):
+            write_rows(sums, slice(some.start + block.start, some.start + block.stop), own)
+        tallies[:, some] = row_sums(updates, "train.tallies", (count, 2)).T
+        scatter += total(updates, "scatter")
+        present, updates = compacted_rows(updates, ("held.sums", "held.tallies"))
+        shapes = {"held.sums": (len(present), width), "held.tallies": (len(present), 2)}
+        held.append((present + some.start, *(row_sums(updates, *own) for own in shapes.items())))
+    present, held_sums, held_tallies = map(np.concatenate, zip(*held, strict=True))
+    train = ClassSums(sums, *tallies)
+    return (
+        train,
+        HeldOut(present, ClassSums(held_sums, *held_tallies.T.copy()), train[present]),
+        scatter,
+    )
+
+
 class SumRows(Task, kind="dense.sum_rows"):
     split: SplitRule
     origin: Origin
     exact: bool
+    stride: int  # between the classes whose rows go into the second moments
+    start: int  # of the classes, from which the update counts its rows
+    stop: int
 
     def returns(self) -> Shapes:
         return {"scatter": self.origin.centre.shape * 2}
 
     def may_return(self) -> Shapes:
-        shape = len(self.split.class_weights), len(self.origin.centre)
+        shape = self.stop - self.start, len(self.origin.centre)
         tallies: Shapes = dict.fromkeys(("train.tallies", "held.tallies"), (shape[0], 2))
         return tallies | quantised_shapes("train.sums", shape) | {"held.sums": shape}
 
@@ -131,7 +181,8 @@ class SumRows(Task, kind="dense.sum_rows"):
     def _sums(
         self, work: Work, side: str, examples: Examples, scatter: Array | None
     ) -> dict[str, Part]:
-        counts = examples.counts(len(self.split.class_weights))
+        examples = examples.of_classes(self.start, self.stop, len(self.split.class_weights))
+        counts = examples.counts(self.stop - self.start)
         classes, place_of = np.flatnonzero(counts).astype(np.int32), np.cumsum(counts > 0) - 1
         # In 32 bits a class of millions of rows would drown each in rounding.
         many = len(classes) * len(self.origin.centre) > _MANY_SUMS
@@ -143,12 +194,16 @@ class SumRows(Task, kind="dense.sum_rows"):
             np.add.at(mass, places, weights.astype(np.float64))
             add_rows(sums, places, rows, weights)
             if scatter is not None:
+                sampled = (self.start + examples.codes[block]) % self.stride == 0
+                rows, weights = (
+                    (rows, weights) if sampled.all() else (rows[sampled], weights[sampled])
+                )
                 rows = rows.astype(np.float64) if self.exact else rows
                 if (weights != 1).any():
                     rows *= np.sqrt(weights)[:, None]
                 with np.errstate(over="ignore", invalid="ignore"):
                     scatter += rows.T @ rows
-            work.tick(len(rows))
+            work.tick(len(places))
         update = {f"{side}.tallies": Part(np.column_stack([mass, counts[classes]]), classes)}
         if many and scatter is not None:
             codes, scales = quantised(sums, 16)

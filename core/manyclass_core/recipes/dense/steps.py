@@ -35,7 +35,7 @@ def take_round(run: Run, state: Linear, draws: int, rule: Rule, bounded: bool) -
     updates = yield from state.stages.take_round(run, partial(Steps, *sent, draws))
     bounds = ceilings(old.accumulators, updates) if bounded and rule == "agreement" else None
     state.iterate = Iterate(
-        merge(old.weights, updates, "weights", rule, shares, bounds),
+        merge(old.matrix, updates, "weights", rule, shares, bounds),
         merge(old.bias, updates, "bias", rule, shares, bounds),
         merge(old.accumulators, updates, "accumulators", "sum"),
     )
@@ -78,9 +78,9 @@ class Steps(Task, kind="dense.steps"):
             loss += step(vectors, chosen.weights, own, iterate, local.step_size)
             mass += float(chosen.weights.sum())
         moved = np.flatnonzero(iterate.accumulators - accumulators > _NEGLIGIBLE)
-        for block in row_blocks(iterate.weights):
-            iterate.weights[block] -= sent[block]
-        update = quantised_rows("weights", iterate.weights, moved, self.weights.push_bits) | {
+        for block in row_blocks(iterate.matrix):
+            iterate.matrix[block] -= sent[block]
+        update = quantised_rows("weights", iterate.matrix, moved, self.weights.push_bits) | {
             "bias": change(iterate.bias, bias, moved),
             "accumulators": change(iterate.accumulators, accumulators, moved),
         }
@@ -91,7 +91,7 @@ def step(
     vectors: Array, row_weights: Array, candidates: Candidates, iterate: Iterate, step_size: float
 ) -> float:
     """One Adagrad step, in place: two BLAS products around one fused pass. Returns the loss."""
-    weights, bias, accumulators = iterate.weights, iterate.bias, iterate.accumulators
+    weights, bias, accumulators = iterate.matrix, iterate.bias, iterate.accumulators
     loss, gradient = logit_gradient(vectors, row_weights, candidates, weights, bias)
     classes = candidates.classes
     adagrad(weights, accumulators, classes, gradient.T @ vectors, step_size)

@@ -50,7 +50,7 @@ def choose_coordinates(run: Run, data: Dataset) -> Rounds[Coordinates]:
         units = np.ones(width)
         if not settings.raw_rows:
             # The origin's centre came from a sample of the rows.
-            offset = classes.sums.sum(axis=0, dtype=float) / classes.mass.sum(dtype=float)
+            offset = classes.sums[:].sum(axis=0, dtype=float) / classes.mass.sum(dtype=float)
             origin = replace(origin, centre=origin.centre + offset / scale)
             moments -= np.outer(offset, offset)
             units = unit_scales(np.maximum(moments.diagonal(), 0), scale)

@@ -20,7 +20,7 @@ from manyclass_core.recipes.paper.schedule import Schedule
 from manyclass_core.recipes.paper.steps import SgdSteps
 from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.label_counts import Dataset
-from manyclass_core.training.memory import check_memory
+from manyclass_core.training.memory import Needs, check_memory
 from manyclass_core.training.milestones import Run, is_better, record
 from manyclass_core.training.stages import Stage
 from manyclass_core.training.validation import Validation, scores_of
@@ -45,7 +45,7 @@ class PaperState(Linear):
 def begin(run: Run, state: Dataset) -> Then:
     data, progress, settings = state, run.progress, run.settings
     progress.model_bytes = 4 * progress.classes * (progress.width + 1)
-    check_memory(data.machines, progress.model_bytes)
+    check_memory(data.machines, Needs.of_stages(progress.model_bytes))
     found = yield from choose_coordinates(run, data)
     mass, width = found.mass.astype(float), len(found.spectrum)
     prior = mass / mass.sum()
@@ -105,7 +105,7 @@ def end_stage(run: Run, state: PaperState) -> Then:
     if (average := state.average) and (anchor := state.anchor):
         # A time limit may have cut the stage short of the steps that the mean was taken over.
         share = (progress.steps - state.stage_began) / schedule.stage(progress.stage).steps
-        weights = anchor.weights + (average.weights - anchor.weights) / share
+        weights = anchor.matrix + (average.weights - anchor.matrix) / share
         bias = anchor.bias + (average.bias - anchor.bias) / share
         state.iterate = average if share == 1 else replace(average, weights=weights, bias=bias)
     found = yield from validate(state)
@@ -164,8 +164,8 @@ def _sgd_round(run: Run, state: PaperState, rule: Rule) -> Rounds[None]:
     task = partial(
         SgdSteps,
         state.rows,
-        [old.weights, old.bias],
-        [state.anchor.weights, state.anchor.bias],
+        [old.matrix, old.bias],
+        [state.anchor.matrix, state.anchor.bias],
         state.mass.astype(float).sum() * np.array(progress.shard_rows) / progress.rows,
         _draws(run),
         state.penalty,
@@ -177,7 +177,7 @@ def _sgd_round(run: Run, state: PaperState, rule: Rule) -> Rounds[None]:
     updates = yield from state.stages.take_round(run, task)
 
     def merged(base: Iterate, prefix: str, rule: Rule) -> Iterate:
-        weights = merge(base.weights, updates, f"{prefix}weights", rule, progress.shard_rows)
+        weights = merge(base.matrix, updates, f"{prefix}weights", rule, progress.shard_rows)
         bias = merge(base.bias, updates, f"{prefix}bias", rule, progress.shard_rows)
         return replace(base, weights=weights, bias=bias)
 

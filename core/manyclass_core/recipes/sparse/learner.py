@@ -36,7 +36,7 @@ from manyclass_core.training.calibration import Parameter, effect, fit_values
 from manyclass_core.training.folds import Folds
 from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.learner import Learner, Pace
-from manyclass_core.training.memory import check_memory
+from manyclass_core.training.memory import Needs, check_memory
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.sent_weights import SentWeights
 from manyclass_core.training.slices import sample_by_slices
@@ -96,7 +96,7 @@ class SparseLearner(Learner):
             table = np.pad(table, ((0, 0), (0, wider)))
         progress.width, progress.fraction = len(rows.vocabulary), max(progress.fraction, 0.15)
         progress.model_bytes = 4 * table.shape[1] * (len(table) + progress.classes)
-        check_memory(data.machines, progress.model_bytes)
+        check_memory(data.machines, Needs.of_stages(progress.model_bytes))
         accumulators = np.full(len(table), _FIRST_ACCUMULATOR, np.float32)
         accumulators[: len(known.table)] += old.stiffness
         bits = schedule.bits(run.shards, len(table))

@@ -15,6 +15,7 @@ from manyclass_core import limits
 from manyclass_core.data.labels import UNKNOWN, positions
 from manyclass_core.engine.merge import (
     add_rows,
+    compacted_rows,
     quantised_rows,
     quantised_shapes,
     row_sums,
@@ -28,7 +29,6 @@ from manyclass_core.model.quantised import QuantisedWeights, with_rows
 from manyclass_core.numerics.arrays import (
     Array,
     blocks,
-    distinct,
     lengths_of,
     normalised,
 )
@@ -53,14 +53,14 @@ def find_shared_means(
     rows: SparseRows, table: SentWeights, old: Inherited, mass: Array, pool: Array
 ) -> Rounds[Means]:
     """Those of the pool, and of the classes whose `mass` does not all lie in one shard."""
-    classes, updates = _of_classes_sent((yield SumClasses(rows, table, mass, pool)), pool)
+    classes, updates = compacted_rows((yield SumClasses(rows, table, mass, pool)), ["sums"], pool)
     return replace(_means(updates, classes, table.width, old, mass), classes=classes)
 
 
 def add_to_means(rows: SparseRows, table: SentWeights, old: Means) -> Rounds[Means]:
     updates = yield SumClasses(rows, table)
     mass, lengths = old.mass + row_sums(updates, "mass", old.mass.shape), old.lengths.copy()
-    classes, updates = _of_classes_sent(updates, np.empty(0, np.int32))
+    classes, updates = compacted_rows(updates, ["sums"])
     sums = row_sums(updates, "sums", (len(classes), table.width))
     sums += old.directions[classes] * old.lengths[classes, None]
     lengths[classes] = lengths_of(sums)
@@ -98,17 +98,6 @@ def _means(
             values[block] = normalised(sums)
     directions = QuantisedWeights(values, scales, np.ones(width, np.float32)) if many else values
     return Means(directions, lengths, mass)
-
-
-def _of_classes_sent(updates: Sequence[Update], besides: Array) -> tuple[Array, list[Update]]:
-    """Those classes, with some besides, and the updates with their sums numbered by them."""
-    sent = [(update, update["sums"].rows) for update in updates if update]
-    classes = distinct(np.concatenate([besides, *(own for _, own in sent if own is not None)]))
-    return classes, [
-        {**update, "sums": Part(update["sums"].values, classes.searchsorted(own).astype(np.int32))}
-        for update, own in sent
-        if own is not None
-    ]
 
 
 class SumClasses(Task, kind="sparse.sum_classes"):
