@@ -79,8 +79,8 @@ def _load() -> None:
     with importing():
         from manyclass_core.numerics.warm_up import warm_up
 
-        warm_up()
         _defer("f2py", "testing")
+        warm_up()
         release()
         for name in _SHARED:
             import_module(name)

@@ -13,6 +13,7 @@ _OPTIONS = {
     # Enough freedom to vectorise sums. Full `fastmath` would also assume NaN away.
     "fastmath": dict.fromkeys(("reassoc", "contract", "nsz", "arcp"), True),
     "error_model": "numpy",
+    "no_cfunc_wrapper": True,  # Nothing calls a kernel through a C pointer.
 }
 
 
