@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks.metered import scores
 from manyclass import Client, LocalCluster
+from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.process import in_background
 
@@ -34,14 +35,15 @@ def sample(pids: list[int], samples: list[list[float]], done: threading.Event) -
 
 
 def measure(flags: argparse.Namespace, workers: int) -> None:
-    rows, samples, done = read_rows(flags.data), [], threading.Event()
+    options = ReadOptions(labels_file=flags.labels)
+    rows, samples, done = read_rows(flags.data, options), [], threading.Event()
     with LocalCluster(workers, threads=1) as cluster, Client(cluster) as client:
         while client.status().workers < workers:
             time.sleep(0.1)
         client.train(rows[:: len(rows) // _WARM_UP_ROWS + 1], shards=workers).wait()
         in_background(sample, cluster.pids, samples, done)
         data = flags.data if is_mapped(flags.data) else rows
-        run = client.train(data, shards=flags.shards, seed=flags.seed)
+        run = client.train(data, options=options, shards=flags.shards, seed=flags.seed)
         began, end, records = time.monotonic(), run.wait(), run.rounds()
         done.set()
         model = run.result()
@@ -61,6 +63,7 @@ def measure(flags: argparse.Namespace, workers: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--labels", type=os.path.abspath)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 16])
     parser.add_argument("--shards", type=int, default=16)
     parser.add_argument("--seed", type=int, default=0)

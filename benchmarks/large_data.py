@@ -26,17 +26,17 @@ from manyclass_core.numerics.arrays import blocks
 WIDTH, ROWS, CLASSES = 256, 600_000, 2_000
 
 
-def write_rows(folder: Path, rows: int, classes: int) -> list[object]:
+def write_rows(folder: Path, rows: int, classes: int, width: int = WIDTH) -> list[object]:
     """Classes that differ in spread, so that stages pay. Returns the arguments that read them."""
     random = np.random.default_rng(0)
-    centres, lines = random.standard_normal((2, classes, WIDTH), np.float32) / 14
+    centres, lines = random.standard_normal((2, classes, width), np.float32) / (0.875 * width**0.5)
     labels = random.integers(classes, size=rows)
-    features = np.lib.format.open_memmap(folder / "X.npy", "w+", np.float32, (rows, WIDTH))
+    features = np.lib.format.open_memmap(folder / "X.npy", "w+", np.float32, (rows, width))
     for block in blocks(rows, 4096):
         own = labels[block]
         reach = random.standard_exponential((len(own), 1), np.float32)
         features[block] = (
-            1.5 * random.random((len(own), WIDTH), np.float32) + centres[own] + reach * lines[own]
+            1.5 * random.random((len(own), width), np.float32) + centres[own] + reach * lines[own]
         )
     features.flush()
     np.save(folder / "y.npy", labels)

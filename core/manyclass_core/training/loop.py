@@ -259,8 +259,9 @@ def _finish(run: Run, state: Learner) -> Then:
             if factor > 1 / _MOST_GAIN:
                 break
     tagger = tagger_for(run, state.data, found)
-    model = replace(_inheriting(run, state, None), familiarity=familiarity, tagger=tagger)
-    model = compacted(run, model, course.compaction)
+    # The model before it goes first, or a large one would be there three times.
+    run.best = replace(_inheriting(run, state, None), familiarity=familiarity, tagger=tagger)
+    model = compacted(run, run.best, course.compaction)
     model = measured(model, state.data, found if _has_last_word(run, state) else None)
     run.best = replace(model, reject=state.data.reject if familiarity else None)
     run.progress.notes += list(remarks(run, state.data, state.folds, found))

@@ -19,8 +19,8 @@ from manyclass_core.process import host_id, usable_memory
 # docs/benchmarks/scaling.md.
 _SERVER_MODELS = 3.4
 _WORKER_MODELS = 1.6
-_SERVER_CLOSED_FORMS = 1.1
-_SERVER_CLASS_BYTES, _WORKER_CLASS_BYTES = 150, 70
+_SERVER_CLOSED_FORMS = 1.0
+_SERVER_CLASS_BYTES, _WORKER_CLASS_BYTES = 150, 30
 _ROUND_BYTES = 400 << 20
 _PROCESS_BYTES = 200 << 20
 
