@@ -21,6 +21,15 @@ from manyclass_core.errors import InputError
 
 def read_descriptions(classes: Any) -> Rows:
     """From a file or a data frame of `label` and `text`, or a mapping from label to text."""
+    rows = _read(classes)
+    assert isinstance(rows.features, Strings)
+    with located(str(classes) if isinstance(classes, str | PathLike) else "classes"):
+        for row in np.flatnonzero(rows.features.lengths == 0)[:1]:
+            raise InputError(f"row {row + 1}: the description is empty")
+    return rows
+
+
+def _read(classes: Any) -> Rows:
     options = ReadOptions(kind="text", labels_as="written")
     if isinstance(classes, str | PathLike):
         return read_rows(Path(classes), options)

@@ -21,7 +21,7 @@ from manyclass_core.recipes.parts.nearest import MOST_CLASSES, find_nearest
 from manyclass_core.recipes.parts.sums import Terms, Weights, part_of, weights_of
 from manyclass_core.recipes.parts.survey import find_inputs
 from manyclass_core.recipes.parts.training import Training
-from manyclass_core.recipes.parts.weighing import first_guess, fit_weights
+from manyclass_core.recipes.parts.weighing import fit_weights, usual_weights
 from manyclass_core.training.accepting import measured, note_acceptance
 from manyclass_core.training.folds import PartRun
 from manyclass_core.training.indexing import choose_compaction, compacted
@@ -33,6 +33,9 @@ from manyclass_core.training.tagging import tagger_for
 from manyclass_core.training.validation import scores_of
 
 SUM = "sum of parts"
+# Fewer copies than this are rows with most cells missing. Were they spared as rows that recur are,
+# a reject rate of 5% could fall to 1.5%.
+_RECURRING = 0.03
 # What the run shows of the part at work, and what it adds up over the parts.
 _SHOWN = "phase", "local_steps", "step_size", "train_loss", "valid_loss", "valid_top1"
 _COUNTED = "stage", "steps", "width", "model_bytes"
@@ -154,6 +157,9 @@ def weigh(run: Run, state: Parts) -> Then:
             run.best = compacted(run, run.best, None)
         progress.notes, progress.fraction = last.progress.notes, 1.0
         return None
+    folds = replace(folds, edges=folds.edges[: len(each) + 1])  # Time may have run out.
+    if folds.recurrence < _RECURRING:
+        folds = replace(folds, whole=replace(folds.whole, recurring=folds.whole.recurring[:0]))
     trials, init = [], last.init and run.init  # A part forgets a model whose rows are all here.
     for fold, models in enumerate(each):
         nearest = state.nearest and (yield from _nearest(state, folds[fold], init))
@@ -180,7 +186,7 @@ def weigh(run: Run, state: Parts) -> Then:
 def _keep_unfitted(run: Run, state: Parts) -> None:
     """The sum as it stands, by the weights and the familiarity of any model that is continued."""
     progress, last, old = run.progress, state.runs[-1].progress, _old(run)
-    weights = weights_of(old) if old and state.is_sum else first_guess(state.terms())
+    weights = weights_of(old) if old and state.is_sum else usual_weights(state.terms())
     only = None if state.is_sum else state.runs[-1].best
     model = state.model(weights, only.tagger if only else tagger_for(run, state.data, None))
     if not state.is_sum:

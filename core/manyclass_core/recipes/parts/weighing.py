@@ -23,6 +23,8 @@ from manyclass_core.training.validation import SampledLogits, Validation
 
 # Each part is calibrated, so parts that say the same want ½ each, and independent ones want 1.
 _PART, _NEAREST = 0.5, 3.0
+# With few rows, a text encoder knows far more of the words than the sparse part does.
+_WORDS_TWICE = {"sparse": 0.25, "dense": 0.65}
 _SPREAD = 0.5  # of a weight, as a share of its first guess
 _OFFSET = 2.0  # the spread of an offset's weight
 _MOST_BANDS = 8
@@ -30,7 +32,14 @@ _MOST_BANDS = 8
 _LEAST_HELD_OUT = 0.1
 
 
-def first_guess(terms: Terms) -> dict[str, float]:
+def usual_weights(terms: Terms) -> Weights:
+    """For want of rows to fit them to."""
+    encoder = terms.inputs.pretrained
+    twice = encoder and encoder.takes == "text" and len(terms.models) > 1
+    return _first_guess(terms) | (_WORDS_TWICE if twice else {})
+
+
+def _first_guess(terms: Terms) -> dict[str, float]:
     weights: dict[str, float] = dict.fromkeys(terms.models, _PART if len(terms.models) > 1 else 1.0)
     return weights | ({"nearest": _NEAREST} if terms.nearest else {})
 
@@ -39,7 +48,7 @@ def fit_weights(
     trials: Sequence[Terms], folds: Folds, balanced: bool
 ) -> Rounds[tuple[Weights, Validation, Array]]:
     """From each fold's terms. Also gives their validation, and the norms of its class weights."""
-    weights = first_guess(trials[0])
+    weights = _first_guess(trials[0])
     found, _ = yield from _validate(trials, weights, folds, [0] * len(trials))
     gains = _gains(trials, weights, found.sample.dots.shape[2])
     classes = found.sample.classes[~found.sample.seen & (not folds.whole.given), 0]

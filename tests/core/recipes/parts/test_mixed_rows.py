@@ -142,3 +142,5 @@ def test_a_described_class_needs_no_row():
     assert top1(larger, X.assign(text="a hose for the garden", price=None), 13) == 1
     with pytest.raises(InputError, match="descriptions of classes need rows with text"):
         ManyClassClassifier(classes=classes).fit(X[["price"]], y)
+    with pytest.raises(InputError, match="classes: row 2: the description is empty"):
+        classifier.model_.add_classes(classes={13: "garden hose", 14: ""})
