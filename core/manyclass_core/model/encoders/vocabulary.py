@@ -147,11 +147,13 @@ class Vocabulary:
         return self.stacked(map(self.weigh, blocks))
 
     def stacked(self, blocks: Iterable[tuple[Matrix, Array]]) -> Matrix:
-        """X, from what `weigh` made of each block."""
+        """X, from what `weigh` made of each block, which is used up."""
 
         def widened(matrix: Matrix, columns: Array) -> Matrix:
-            entries = matrix.data, columns[matrix.indices], matrix.indptr
-            return sparse.csr_array(entries, (matrix.shape[0], len(self)))
+            matrix.indices = columns.astype(matrix.indptr.dtype).take(matrix.indices)
+            matrix.has_sorted_indices = False
+            matrix.resize(matrix.shape[0], len(self))
+            return matrix
 
         parts = [widened(*block) for block in blocks]
         return parts[0] if len(parts) == 1 else sparse.vstack(parts, "csr")
@@ -164,17 +166,22 @@ class Vocabulary:
         return known, places[known]
 
     def weigh(self, tally: Tally) -> tuple[Matrix, Array]:
-        """The rows over those known features that occur (CSR), and the columns of these."""
-        known, places = self.find(tally.keys)
-        matrix = tally.values[:, known]
-        values, repeats = matrix.data, np.diff(matrix.indptr)
+        """The rows over the tally's keys (CSR), and their columns. An unknown key has no entries.
+
+        The matrix is changed in place, since making one costs a single row more than its values do.
+        """
+        known, found = self.find(tally.keys)
+        places, matrix = np.full(len(tally.keys), -1), tally.values.tocsr()
+        places[known] = found
+        if len(known) < len(places):
+            matrix.data *= (places >= 0).take(matrix.indices)
+            matrix.eliminate_zeros()
+        values = matrix.data
         if self.scales.shape[1]:
-            centres, units = np.repeat(self.scales[places], repeats, axis=0).T
+            centres, units = self.scales[places].take(matrix.indices, axis=0).T
             values = (values - centres) / units
-        matrix.data = np.arcsinh(values).astype(np.float32) * np.repeat(
-            self.weights[places], repeats
-        )
-        matrix = matrix.tocsr()
+        weights = self.weights[places].take(matrix.indices)
+        matrix.data = np.arcsinh(values).astype(np.float32, copy=False) * weights
         # No row is empty: each has the constant.
         lengths = np.sqrt(np.add.reduceat(matrix.data**2, matrix.indptr[:-1]))
         matrix.data /= np.repeat(lengths, np.diff(matrix.indptr))
