@@ -22,7 +22,7 @@ class Ragged:
     @classmethod
     def from_lengths(cls, values: Array, lengths: Array) -> Self:
         starts = np.zeros(len(lengths) + 1, np.int64)
-        np.cumsum(lengths, out=starts[1:])
+        np.add.accumulate(lengths, dtype=np.int64, out=starts[1:])
         return cls(values, starts)
 
     @classmethod
@@ -72,12 +72,13 @@ class Ragged:
 
     @property
     def lengths(self) -> Array:
-        return np.diff(self.starts)
+        lengths: Array = self.starts[1:] - self.starts[:-1]
+        return lengths
 
     @property
     def owners(self) -> Array:
         """For each value, the list it belongs to."""
-        return np.repeat(np.arange(len(self)), self.lengths)
+        return np.arange(len(self)).repeat(self.lengths)
 
 
 class RaggedPile:

@@ -28,7 +28,7 @@ def hashes_of(features: Features) -> Array:
         each = map(hashes_of, features.given.values())
         return reduce(lambda some, more: some * u64(0x9E3779B97F4A7C15) + more, each)
     words = words_of(features)
-    places = np.arange(1, len(words.values) + 1) - np.repeat(words.starts[:-1], words.lengths)
+    places = np.arange(1, len(words.values) + 1) - words.starts[:-1].repeat(words.lengths)
     sums = np.zeros(len(places) + 1, u64)
     np.cumsum(scrambled(places.view(u64) << u64(32) | words.values), out=sums[1:])
     hashes: Array = scrambled(np.diff(sums[words.starts]) + u64(1))
@@ -77,7 +77,7 @@ def recalled(hashes: Array, ordered: Array) -> Ragged:
         ordered.searchsorted(lowest | _CLASS_MASK, "right"),
     )
     lists = Ragged.from_lengths(firsts, stops - firsts)
-    places = np.repeat(firsts - lists.starts[:-1], lists.lengths) + np.arange(lists.starts[-1])
+    places = (firsts - lists.starts[:-1]).repeat(lists.lengths) + np.arange(lists.starts[-1])
     return Ragged(classes_in(ordered[places]), lists.starts)
 
 

@@ -132,15 +132,19 @@ def prefetch_row(starts: Array, columns: Array, values: Array, row: int) -> None
         _prefetch(values, entry)
 
 
+def emit_prefetch(builder: Any, start: Any, index: Any) -> None:
+    address = builder.bitcast(builder.gep(start, [index]), voidptr_t)
+    kind = ir.FunctionType(ir.VoidType(), [voidptr_t, *[int32_t] * 3])
+    prefetch = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], kind)
+    builder.call(prefetch, [address, *map(int32_t, (0, 3, 1))])  # to read; all levels; data
+
+
 def _typed_prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array.flat[index]` into the cache. Past the array's end it does nothing."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = context.make_array(array)(context, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(start, [arguments[1]]), voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [voidptr_t, *[int32_t] * 3])
-        prefetch = builder.module.declare_intrinsic("llvm.prefetch", [voidptr_t], kind)
-        builder.call(prefetch, [address, *map(int32_t, (0, 3, 1))])  # to read; all levels; data
+        emit_prefetch(builder, start, arguments[1])
 
     return types.void(array, types.intp), generate
 

@@ -58,7 +58,7 @@ class TermLogits:
         found = np.empty((len(listed), 3), np.float32)
         with self.term.scratch() as scratch:
             pick(self._parts, self._cursors(), classes.starts.copy(), listed, scratch, found)
-        readings = np.column_stack(self._readings(listed, *found.T))
+        readings = np.array(self._readings(listed, *found.T)).T
         if self.seen is not None and len(self.seen.values):
             readings[:, -1] += self.recall_at(classes)
         return readings
@@ -135,14 +135,14 @@ class TermLogits:
         """A mean and not a sum, or a long row's evidence would drown the other logits."""
         starts = self.rows.indptr
         totals = np.add.reduceat(np.abs(self.rows.data), starts[:-1])  # No row is empty.
-        shares: Array = self.rows.data * np.repeat(1 / totals, np.diff(starts))
+        shares: Array = self.rows.data * (1 / totals).repeat(starts[1:] - starts[:-1])
         return shares
 
     @cached_property
     def _discounted(self) -> Array:
         """A row of which only a part is known must not pass for one that was seen."""
-        known = np.diff(self.rows.indptr)
-        discounted: Array = self.rows.data * np.repeat((known / self.sizes).astype("f4"), known)
+        known = self.rows.indptr[1:] - self.rows.indptr[:-1]
+        discounted: Array = self.rows.data * (known / self.sizes).astype("f4").repeat(known)
         return discounted
 
     @cached_property

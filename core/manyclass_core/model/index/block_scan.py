@@ -9,10 +9,13 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from manyclass_core.model.index.layout import LANES
+from manyclass_core.numerics.arrays import CACHE_LINE
+from manyclass_core.numerics.embedding import emit_prefetch
 
 # So many entries are summed in a byte before it is widened, and none may make it overflow.
 _ENTRIES_A_RUN = 16
 LARGEST_ENTRY = 255 // _ENTRIES_A_RUN
+_AHEAD = 2048  # bytes
 
 _I8, _I16, _I32, _F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
 _BYTES, _SUMS, _FLOATS = (ir.VectorType(own, LANES) for own in (_I8, _I16, _F32))
@@ -43,6 +46,12 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
         start = builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index])
         return builder.load(builder.gep(start, [index.type(offset)]), align=1, typ=kind)
 
+    def prefetch(array: Any, kind: Any, index: Any, size: int) -> None:
+        """One row outruns the processor's own prefetching."""
+        start = builder.gep(builder.bitcast(array.data, kind.as_pointer()), [index])
+        for offset in range(0, size if len(rows) == 1 else 0, CACHE_LINE):
+            emit_prefetch(builder, builder.bitcast(start, cgutils.voidptr_t), _I32(_AHEAD + offset))
+
     def of_row(array: Any, row: Any) -> Any:
         one = builder.insert_element(_FLOATS(None), load(array, _F32, row), _I32(0))
         return builder.shuffle_vector(one, one, ir.VectorType(_I32, LANES)(None))
@@ -58,6 +67,7 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
         first = builder.mul(run.index, length.type(run_bytes))
         of_signs, *of_rows = (builder.add(builder.mul(n, length), first) for n in (block, *rows))
         totals = [_BYTES(None) for _ in rows]
+        prefetch(signs, _BYTES, of_signs, run_bytes * LANES)
         for byte in range(run_bytes):
             packed = load(signs, _BYTES, of_signs, byte)
             halves = builder.and_(packed, _BYTES(15)), builder.lshr(packed, _BYTES(4))
@@ -68,6 +78,8 @@ def _generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any
             builder.store(builder.add(builder.load(own), builder.zext(total, _SUMS)), own)
 
     masks = []
+    for floats in (scales, bias):
+        prefetch(floats, _FLOATS, block, 4 * LANES)
     for row, own in zip(rows, sums, strict=True):
         found = builder.uitofp(builder.load(own), _FLOATS)
         found = builder.fadd(builder.fmul(found, of_row(gains, row)), of_row(shifts, row))

@@ -146,7 +146,9 @@ def _collect(
 @kernel
 def joined(slots: Array, stands_for: Array, counts: Array, order: Array) -> Three:
     """The lists' starts, classes and weights, from parts × rows of them. Part 0 is the sample."""
-    starts, size = np.zeros(counts.shape[1] + 1, np.int64), counts.sum()
+    starts, size = np.zeros(counts.shape[1] + 1, np.int64), 0
+    for count in counts.flat:  # `sum` would have Numba import scipy.linalg.
+        size += count
     classes, weights, at = np.empty(size, np.int32), np.ones(size, f32), 0
     for row in range(counts.shape[1]):
         for j in range(counts[0, row]):
