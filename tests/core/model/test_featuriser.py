@@ -89,3 +89,16 @@ def test_more_rows_than_a_block_holds_keep_their_places():
 @given(st.lists(st.text(st.characters(codec="utf-8"), max_size=12), max_size=4))
 def test_a_texts_features_do_not_depend_on_its_neighbours(texts):
     assert counts(texts) == [counts([text])[0] for text in texts]
+
+
+def test_marked_ends_tell_the_first_and_the_last_word_and_are_saved():
+    marked = Featuriser(ends=np.array([True])).knowing(np.array([ord("a")]))
+    marked = Featuriser.from_arrays(marked.to_arrays())
+
+    def ends(text):
+        return family(text, PAIRS, marked) - family(text, PAIRS)
+
+    assert ends("dog bites man") == ends("dog and man") and ends("dog").total() == 2
+    assert not ends("dog bites man") & ends("man bites dog")
+    assert counts(["", "dog", " ", "a man"], marked)[1::2] == counts(["dog", "a man"], marked)
+    assert counts([""], marked) == [{CONSTANT: 1}]

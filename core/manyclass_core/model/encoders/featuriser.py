@@ -6,7 +6,7 @@ Words keep their own script. Character n-grams come from the text spelt in Latin
 
 import unicodedata
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from typing import Self
 
@@ -42,10 +42,12 @@ class Featuriser:
 
     characters: Array = field(default_factory=lambda: np.empty(0, np.uint32))  # increasing
     spellings: Strings = field(default_factory=lambda: Strings.of(()))
+    # One flag: whether the first and the last word each make a pair with the text's end.
+    ends: Array = field(default_factory=lambda: np.zeros(1, bool))
 
     def knowing(self, characters: Array) -> Self:
         characters = np.union1d(self.characters, characters).astype(np.uint32)
-        return type(self)(characters, self._spell(characters))
+        return replace(self, characters=characters, spellings=self._spell(characters))
 
     def occurrences(self, texts: Strings) -> tuple[Array, Array, Array]:
         """The key and the row of every feature that occurs, and the characters met."""
@@ -57,7 +59,7 @@ class Featuriser:
         rows = np.cumsum(ends, dtype=np.int32) - ends
 
         roles = np.array([_role(character) for character in characters.tolist()], np.uint8)
-        found = _words(points, roles[places], rows)
+        found = _words(points, roles[places], rows, bool(self.ends.any()))
 
         starts = np.concatenate([[0], np.flatnonzero(ends) + 1])
         reaches = starts[:-1] + SPELT_CHARACTERS**2 // np.diff(starts)
@@ -68,11 +70,12 @@ class Featuriser:
         return keys, owners, characters
 
     def to_arrays(self) -> Arrays:
-        return {"characters": self.characters, **self.spellings.to_arrays()}
+        return {"characters": self.characters, **self.spellings.to_arrays(), "ends": self.ends}
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
-        return cls(arrays["characters"], Strings.from_arrays(arrays))
+        ends = arrays.get("ends", np.zeros(1, bool))
+        return cls(arrays["characters"], Strings.from_arrays(arrays), ends)
 
     @cached_property
     def _known(self) -> dict[int, str]:
@@ -118,7 +121,7 @@ def _spelling(point: int) -> str:
     return "" if character in "'`" else " "
 
 
-def _words(points: Array, roles: Array, rows: Array) -> list[tuple[Array, Array]]:
+def _words(points: Array, roles: Array, rows: Array, ends: bool) -> list[tuple[Array, Array]]:
     joins = roles == _JOINS
     continues = joins & np.concatenate([[False], joins[:-1]])
     inside = np.flatnonzero(roles != _SEPARATES)
@@ -128,12 +131,13 @@ def _words(points: Array, roles: Array, rows: Array) -> list[tuple[Array, Array]
     hashes = np.add.reduceat(_mixed((offsets << 21 | points[inside]).view(np.uint64)), starts)
     owners = rows[inside[starts]]
     follows = owners[1:] == owners[:-1]
-    pairs = _mixed(hashes[:-1] * _ODD + hashes[1:])[follows]
+    pairs = [((hashes[:-1] * _ODD + hashes[1:])[follows], owners[1:][follows])]
+    if ends:  # An end is a word whose hash is 0.
+        first, last = np.diff(owners, prepend=-1) != 0, np.diff(owners, append=-1) != 0
+        pairs += [(hashes[first], owners[first]), (hashes[last] * _ODD, owners[last])]
     shift = np.uint64(64 - _FAMILY_SHIFT)
-    return [
-        (_keys(hashes >> shift, _WORD), owners),
-        (_keys(pairs >> shift, _PAIR), owners[1:][follows]),
-    ]
+    keyed = [(_keys(_mixed(own) >> shift, _PAIR), of) for own, of in pairs]
+    return [(_keys(hashes >> shift, _WORD), owners), *keyed]
 
 
 def _grams(spelt: Ragged, rows: Array) -> list[tuple[Array, Array]]:

@@ -30,6 +30,7 @@ _CLASS_DAMPING, _CLASS_POWER = 3, 0.75
 _HALF_MATCH, _HALF_MARGIN = np.float32(0.02), np.float32(0.5)
 
 _SMOOTHING = 0.1  # for a class of the mean size
+_NEGLIGIBLE = np.float32(2**-60)  # SciPy would drop an entry of 0.
 
 # The ways of reading the term, by the names of their weights in a file.
 READINGS = ("weight", "evidence_weight", "low_margin_weight", "high_margin_weight")
@@ -39,7 +40,7 @@ READINGS = ("weight", "evidence_weight", "low_margin_weight", "high_margin_weigh
 class SparseTerm:
     sums: Matrix  # XᵀY: features × classes, CSR, with each feature's classes in order
     trained: Array  # one for each of its entries, or empty
-    covered: Array  # whether each feature takes part
+    covered: Array  # whether each feature's sums are read; some others have trained weights
     feature_mass: Array
     class_mass: Array
     weights: tuple[float, ...]  # of the READINGS
@@ -60,6 +61,19 @@ class SparseTerm:
             feature_mass=(self.feature_mass + abs(sums).sum(axis=1)).astype(np.float32),
             class_mass=(self.class_mass + class_mass).astype(np.float32),
         )
+
+    def completed(self, most: int) -> Self:
+        """With an entry for every class under the commonest features, up to so many in all.
+
+        Their sums are negligible, so all they can hold is a trained weight against a class.
+        """
+        features, classes = self.sums.shape
+        chosen = np.zeros(features, bool)
+        chosen[np.argsort(-np.diff(self.sums.indptr), kind="stable")[: most // classes]] = True
+        lengths = np.r_[0, chosen & (self.feature_mass > 0)] * classes
+        listed = np.arange(lengths.sum(), dtype=np.int32) % classes
+        marks = np.full(len(listed), _NEGLIGIBLE), listed, lengths.cumsum(dtype="i4")
+        return self._rearranged(lambda entries: entries + sparse.csr_array(marks, entries.shape))
 
     def scaled(self, gains: Array | float) -> Self:
         return replace(self, weights=tuple((np.array(self.weights) * gains).tolist()))

@@ -125,9 +125,16 @@ class TermLogits:
         return cursors
 
     @cached_property
+    def _counted(self) -> Array:
+        """The values, or 0 where a feature has entries only for their trained weights."""
+        rows, term = self.rows, self.term
+        values: Array = rows.data * term.covered[rows.indices] if len(term.trained) else rows.data
+        return values
+
+    @cached_property
     def _damped(self) -> Array:
         mass = self.term.feature_mass[self.rows.indices]
-        damped: Array = self.rows.data * (mass + _FEATURE_DAMPING) ** -_FEATURE_POWER
+        damped: Array = self._counted * (mass + _FEATURE_DAMPING) ** -_FEATURE_POWER
         return damped
 
     @cached_property
@@ -135,7 +142,7 @@ class TermLogits:
         """A mean and not a sum, or a long row's evidence would drown the other logits."""
         starts = self.rows.indptr
         totals = np.add.reduceat(np.abs(self.rows.data), starts[:-1])  # No row is empty.
-        shares: Array = self.rows.data * (1 / totals).repeat(starts[1:] - starts[:-1])
+        shares: Array = self._counted * (1 / totals).repeat(starts[1:] - starts[:-1])
         return shares
 
     @cached_property

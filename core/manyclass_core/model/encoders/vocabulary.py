@@ -127,6 +127,14 @@ class Vocabulary:
         return float(self.rows.max(initial=0))
 
     @property
+    def words_a_row(self) -> float:
+        """Distinct ones, or a sparse row's own features."""
+        words = self.keys > CONSTANT
+        if not self.scales.shape[1]:
+            words &= emphasis(self.keys) == 1
+        return float(self.rows[words].sum() / self.all_rows)
+
+    @property
     def paired(self) -> bool:
         """Whether it has pairs of sparse features."""
         return bool((self.keys[:1] < CONSTANT).any())

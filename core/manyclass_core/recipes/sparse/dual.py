@@ -34,6 +34,8 @@ from manyclass_core.training.sent_weights import SentWeights
 
 f32, u32, u64 = np.float32, np.uint32, np.uint64
 
+# A term is completed with this many entries for each that it has, and at most so many.
+_COMPLETED, _MOST_COMPLETED = 2, 1 << 22
 _ROWS_AHEAD = 2
 _PAIRS_A_TICK = 1 << 20
 
@@ -50,6 +52,9 @@ class Projected:
 def train_term(
     rows: SparseRows, projected: Projected, term: SparseTerm, ascent: Ascent
 ) -> Rounds[SparseTerm]:
+    # In noise, as of long documents with few to a class, the words that a class lacks tell too.
+    if not ascent.trust and not len(term.trained):
+        term = term.completed(min(_COMPLETED * term.sums.nnz, _MOST_COMPLETED))
     sums = term.sums
     # A feature speaks for a class as far as it is that class's own, much as in NB-SVM (Wang and
     # Manning, 2012). That also keeps a new class off the features of old ones, whose rows are gone.
@@ -59,7 +64,7 @@ def train_term(
     trained = (term.trained if len(term.trained) else np.zeros(sums.nnz)).astype(bfloat16)
     for _ in range(ascent.rounds):
         updates = yield Ascend(rows, projected, sums.indptr, sums.indices, rates, trained, ascent)
-        trained = merge(trained, updates, "trained", "agreement")
+        trained = merge(trained, updates, "trained", "mean")
     return replace(term, trained=trained.astype(f32))
 
 

@@ -52,15 +52,19 @@ _FIRST_ACCUMULATOR = 0.3
 _BESIDE_TERM = 0.6
 # Before training, classes lie closer together and want at least this much more of it.
 _UNTRAINED = 2.0
-# How far the weights of the term's readings usually lie from their first guesses.
-_READING_SPREAD = 7.0
+# How far the weights of the term's readings usually lie from their first guesses. Long rows
+# have little in common, so their margins are all low and may need a very large weight.
+_READING_SPREADS = 7.0, 7.0, 70.0, 7.0
 # With several labels a row, the log-loss is mostly about the lesser ones, and gives the margins
-# too little credit for the best. This much more weight gains up to a point of precision at 1.
-_MARGIN_BONUS, _LOW_MARGIN = 1.5, READINGS.index("low_margin_weight")
-# A text that was seen gets the label it had, unless this share of the labels contradict another.
-_DISPUTED = 0.02
+# too little credit for the best. They get this share of the encoder's scale more, or less with
+# few labels a row. That gains a point of precision at 1, and costs about 2% of log-loss.
+_MARGIN_BONUS, _LOW_MARGIN = 0.8, READINGS.index("low_margin_weight")
+# In so few rows of a class, each of so many words, most words are there by chance: all noise.
+_FEW_ROWS, _LONG = 32, 40
 # Where the passes are fixed and the term is sure to follow, earlier scores only show progress.
 _GLANCE = 4
+# Of the labels that contradict another, so many may be slips, but never this share of all.
+_SLIPS, _DISPUTED = 100, 0.02
 
 
 @dataclass(eq=False, kw_only=True)
@@ -187,12 +191,14 @@ class SparseLearner(Learner):
 
     def _teach(self, run: Run, term: SparseTerm, trains: bool) -> Rounds[None]:
         """Let the term learn the rows, and make it the iterate's."""
-        own, ascent = (
-            self.iterate,
-            schedule_of(run, self.data).ascent(run.shards, self.folds.copies, self.unexplained),
-        )
-        had, term = len(term.trained), (yield from fill_term(self.rows, term))
-        if trains and ascent and (had or self.has_time_for_stage(run)):
+        own, schedule = self.iterate, schedule_of(run, self.data)
+        few = (self.data.counts + self.data.old_counts).mean() <= _FEW_ROWS
+        unexplained = 1 if few and self.rows.vocabulary.words_a_row >= _LONG else self.unexplained
+        ascent = schedule.ascent(run.shards, self.folds.copies, unexplained)
+        had = len(term.trained)
+        trains = trains and ascent is not None and bool(had or self.has_time_for_stage(run))
+        term = yield from fill_term(self.rows, term, trains)
+        if trains and ascent:
             bias = self._bias(own.prior / own.scale)
             projected = Projected(own.sent, own.means.directions, bias)
             term = yield from train_term(self.rows, projected, term, ascent)
@@ -225,8 +231,8 @@ class SparseLearner(Learner):
         by_size = Parameter(0.3 if self._sizes_count else 1e-6, offset=log_sizes)
         # Either count may overrate what the other has counted too, but a margin never misleads.
         readings = [
-            Parameter(_READING_SPREAD / max(abs(weight), 1e-3), [band], signed=band <= 2)
-            for band, weight in enumerate(weights, 1)
+            Parameter(spread / max(abs(weight), 1e-3), [band], signed=band <= 2)
+            for band, (weight, spread) in enumerate(zip(weights, _READING_SPREADS, strict=False), 1)
         ]
         return [Parameter(0.7, [0]), by_size, *readings]
 
@@ -248,7 +254,8 @@ class SparseLearner(Learner):
         tagged = self.data.labels_a_row > 1 and not self.data.balanced
         if tagged and (term := self.iterate.term) and len(term.trained):
             gains = np.ones((len(found.bias), 1 + len(READINGS)), np.float32)
-            gains[:, 1 + _LOW_MARGIN] += _MARGIN_BONUS / term.weights[_LOW_MARGIN]
+            bonus = _MARGIN_BONUS * self.iterate.scale * min(math.log(self.data.labels_a_row), 1)
+            gains[:, 1 + _LOW_MARGIN] += bonus / term.weights[_LOW_MARGIN]
             self.iterate = replace(self.iterate, term=term.scaled(gains[0, 1:]))
             found, _ = super().settle(found.under(gains, found.bias))
         return found, self.iterate.scale / scale
@@ -286,7 +293,8 @@ class SparseLearner(Learner):
         weights = own.means.directions
         complete = self.rows.side == "held_out" or not self.rows.split.high
         if own.term and complete and data.kind == "text" and data.learned is not None:
-            memory = distinct(data.learned) if disputed(data.learned) < _DISPUTED else None
+            recalls = _recalls(data.learned, trained=bool(len(own.term.trained)))
+            memory = distinct(data.learned) if recalls else None
         return Model(
             data.classes,
             replace(self._encoder().compact(), memory=memory),
@@ -305,6 +313,13 @@ class SparseLearner(Learner):
     @property
     def size(self) -> int:
         return self.iterate.means.directions.size
+
+
+def _recalls(learned: Array, trained: bool) -> bool:
+    """Whether a text that was seen is to get the label it had. Where texts recur mostly with
+    another label, so will new ones, and a trained term remembers enough by itself."""
+    share, agreeing = disputed(learned), int(np.count_nonzero(learned[1:] == learned[:-1]))
+    return share < _DISPUTED and not (trained and share * len(learned) > max(agreeing, _SLIPS))
 
 
 def _pool(run: Run, data: Dataset, mass: Array) -> Pool | None:

@@ -23,7 +23,7 @@ def begin(run: Run, state: Dataset) -> Then:
     """A fresh run continues a model of no features and no classes."""
     schedule, text = schedule_of(run, state), state.kind == "text"
     table, none = np.empty((0, schedule.width), bfloat16), np.empty(0, np.float32)
-    featuriser = Featuriser() if text else None
+    featuriser = Featuriser(ends=np.array([schedule.marks_ends])) if text else None
     encoder = SparseEncoder(featuriser, Vocabulary.empty(text), table, schedule.calibrated_scale)
     nothing = Inherited(np.empty(0, np.int32), table, none, PRIOR, none)
     folds = yield from choose_folds(run, state)

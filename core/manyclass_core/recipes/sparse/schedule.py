@@ -29,6 +29,8 @@ _CLASSES_A_PASS, _FEW_SCORES = 4096, 1 << 29
 # A shortlist has this many classes for each label, or more if all together have few.
 _LISTED, _FEW_LISTED = 8, 50_000
 _SWEEPS = 4
+# With fewer rows than this, the ends of texts cost as much top-1 as they gain.
+_ROWS_FOR_ENDS = 20_000
 # Pairs of sparse features can be sixteen times as many as the features.
 _MOST_PAIRED_ROWS = 20_000
 
@@ -97,6 +99,11 @@ class Schedule:
     def affords_pairs(self) -> bool:
         return self.rows <= _MOST_PAIRED_ROWS
 
+    @property
+    def marks_ends(self) -> bool:
+        """How a text starts and ends is worth a few tenths of a point."""
+        return self.rows > _ROWS_FOR_ENDS and self.classes < limits.MANY_CLASSES
+
     def ascent(self, shards: int, copies: float, unexplained: float) -> Ascent | None:
         """The ridge is the ratio of noise to signal. Where rows recur it is weaker, so that one
         seen only once reaches its margin too. Shards take a second round to mend each other's work.
@@ -105,5 +112,7 @@ class Schedule:
             return None
         listed = max(round(_LISTED * self.labels_a_row), _FEW_LISTED // self.rows)
         noise, rounds = min(max(unexplained, 1 / 4), 3 / 4), min(shards, 2)
-        ridge = noise / (1 - noise) / copies**2
-        return Ascent(min(listed, self.classes), rounds, _SWEEPS // rounds, ridge, 3 / 4 - noise)
+        # The shards' solutions are averaged, so each one's rows stand in for all.
+        ridge = noise / (1 - noise) / copies**2 * rounds / shards
+        listed, trust = min(listed, self.classes), 4 * (3 / 4 - noise) ** 2
+        return Ascent(listed, rounds, _SWEEPS // rounds, ridge, trust)

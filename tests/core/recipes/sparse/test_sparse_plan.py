@@ -4,6 +4,7 @@ from scipy import sparse
 from scipy.special import softmax
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.linear_model import LogisticRegression
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
 from sklearn.pipeline import make_pipeline
 
@@ -168,6 +169,37 @@ def test_long_documents_with_few_to_a_class_do_as_well_as_under_logistic_regress
     peer = make_pipeline(TfidfTransformer(sublinear_tf=True), LogisticRegression(alpha=0.1))
     best = peer.fit(X[:160], y[:160]).score(X[160:], y[160:])
     assert top1(fit(X[:160], y[:160]).best, X[160:], y[160:]) > best - 0.03
+
+
+def test_bursty_documents_are_also_judged_by_the_words_that_a_class_lacks():
+    random, y = np.random.default_rng(0), np.arange(1240) % 60
+    words = random.lognormal(0, 0.7, (60, 4000)) / np.arange(1, 4001)
+    chances = words[y] * random.lognormal(0, 1.2, (len(y), 4000))
+    lengths = (400 * random.lognormal(0, 0.5, len(y))).astype(int)
+    counts = random.multinomial(lengths, chances / chances.sum(axis=1)[:, None])
+    X = sparse.csr_array(counts.astype(np.float32))
+    each = OneVsRestClassifier(LogisticRegression(alpha=0.1))
+    peer = make_pipeline(TfidfTransformer(sublinear_tf=True), each)
+    best = peer.fit(X[:240], y[:240]).score(X[240:], y[240:])
+    assert top1(fit(X[:240], y[:240]).best, X[240:], y[240:]) > best - 0.03
+
+
+def test_a_word_that_meets_too_many_classes_still_speaks_for_its_main_ones():
+    X, y = names(1100, 1)
+    X, y = np.r_[X, X[:300] + "s"] + " common", np.r_[y, np.full(300, 1100)]
+    encoder = fit(X, y).best.encoder
+    columns = encoder.vocabulary.columns[encoder.vocabulary.rows == len(X)]
+    entries = encoder.term.sums[columns]
+    assert len(columns) > 10 and entries[:, [1100]].nnz == len(columns)
+    assert entries.nnz < 100 * len(columns) and not encoder.term.covered[columns].any()
+
+
+@pytest.mark.parametrize(("agreeing", "recalls"), [(0, False), (200, True)])
+def test_seen_texts_are_recalled_unless_they_mostly_recur_with_another_label(agreeing, recalls):
+    X, y = topics(8000, 5)
+    X = X + np.arange(8000).astype(str)
+    X, y = np.r_[X, X[: 120 + agreeing]], np.r_[y, (y[:120] + 1) % 5, y[120 : 120 + agreeing]]
+    assert (fit(X, y).best.encoder.memory is not None) == recalls
 
 
 def test_a_row_with_several_labels_teaches_each():
