@@ -4,7 +4,8 @@
 
 They take turns, so that is the sum over rounds of the server's CPU seconds and the slowest
 worker's. All are real processes of one thread, so what gRPC costs them counts. They have loaded
-their code in a small run before. Reading the data into shards is left out.
+their code in a small run before. Reading the data into shards is left out. "Queueing" is the part of
+the server's seconds that went on heartbeats while workers waited for a core.
 """
 
 import argparse
@@ -22,6 +23,7 @@ from manyclass_core.data.read import is_mapped, read_rows
 from manyclass_core.process import in_background
 
 _WARM_UP_ROWS = 4000
+_IDLE_SECONDS = 4
 
 
 def cpu_seconds(pid: int) -> float:
@@ -41,6 +43,9 @@ def measure(flags: argparse.Namespace, workers: int) -> None:
         while client.status().workers < workers:
             time.sleep(0.1)
         client.train(rows[:: len(rows) // _WARM_UP_ROWS + 1], shards=workers).wait()
+        before = cpu_seconds(cluster.pids[0])
+        time.sleep(_IDLE_SECONDS)
+        idling = (cpu_seconds(cluster.pids[0]) - before) / _IDLE_SECONDS
         in_background(sample, cluster.pids, samples, done)
         data = flags.data if is_mapped(flags.data) else rows
         run = client.train(data, options=options, shards=flags.shards, seed=flags.seed)
@@ -56,7 +61,9 @@ def measure(flags: argparse.Namespace, workers: int) -> None:
         if flags.rounds:
             print(f"| {record.task} | | {' | '.join(f'{cost:.2f}' for cost in costs)} |")
     top1 = f"{scores(model, read_rows(flags.test))[0]:.2f}%" if flags.test else ""
-    costs = server.sum() + slowest.sum(), server.sum(), slowest.sum(), moved[-1] / 1e9, end.seconds
+    path = server.sum() + slowest.sum()
+    queueing = idling * max(end.seconds - path, 0)
+    costs = path, server.sum(), queueing, slowest.sum(), moved[-1] / 1e9, end.seconds
     print(f"| {workers} | {' | '.join(f'{cost:.2f}' for cost in costs)} | {top1} |", flush=True)
 
 
@@ -71,8 +78,8 @@ def main() -> None:
     parser.add_argument("--rounds", action="store_true", help="show each round too")
     flags = parser.parse_args()
     os.environ["OMP_NUM_THREADS"] = "1"  # for the server too
-    print("| Workers | Critical path, s | Server | Slowest worker | GB | Real time, s | Top-1 |")
-    print("| --- |" + " ---: |" * 6)
+    print("| Workers | Path, s | Server | Queueing | Slowest worker | GB | Real time, s | Top-1 |")
+    print("| --- |" + " ---: |" * 7)
     for workers in flags.workers:
         measure(flags, workers)
 

@@ -21,6 +21,7 @@ class PulledRows:
 
     def __getitem__(self, rows: slice | Array) -> Array:
         wanted = np.arange(*rows.indices(len(self))) if isinstance(rows, slice) else rows
+        assert wanted.ndim == 1 and wanted.dtype != bool
         if not len(wanted):
             return np.empty((0, *self.shape[1:]), self.dtype)
         if (wanted[1:] > wanted[:-1]).all():
