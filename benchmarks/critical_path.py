@@ -4,8 +4,8 @@
 
 They take turns, so that is the sum over rounds of the server's CPU seconds and the slowest
 worker's. All are real processes of one thread, so what gRPC costs them counts. They have loaded
-their code in a small run before. Reading the data into shards is left out. "Queueing" is the part of
-the server's seconds that went on heartbeats while workers waited for a core.
+their code in a small run before. Reading the data into shards is left out. "Queueing" is the
+part of the server's seconds that went on heartbeats while workers waited for a core.
 """
 
 import argparse
