@@ -24,6 +24,7 @@ class PulledRows:
         assert wanted.ndim == 1 and wanted.dtype != bool
         if not len(wanted):
             return np.empty((0, *self.shape[1:]), self.dtype)
+        assert wanted.min() >= 0  # In a process, NumPy would count from the end and hide it.
         if (wanted[1:] > wanted[:-1]).all():
             return self.pull(wanted)
         distinct, places = np.unique(wanted, return_inverse=True)

@@ -179,10 +179,13 @@ class Vocabulary:
         The matrix is changed in place, since making one costs a single row more than its values do.
         """
         known, found = self.find(tally.keys)
-        places, matrix = np.full(len(tally.keys), -1), tally.values.tocsr()
+        # Unknown keys stand at 0, since a worker that pulls these arrays cannot ask for row -1.
+        places, matrix = np.zeros(len(tally.keys), np.intp), tally.values.tocsr()
         places[known] = found
         if len(known) < len(places):
-            matrix.data *= (places >= 0).take(matrix.indices)
+            kept = np.zeros(len(places), bool)
+            kept[known] = True
+            matrix.data *= kept.take(matrix.indices)
             matrix.eliminate_zeros()
         values = matrix.data
         if self.scales.shape[1]:
