@@ -71,6 +71,26 @@ def test_the_interval_errs_once_in_twenty_and_finds_two_points(gain, least, most
     assert least <= np.mean((ends[:, 0] > 0) | (ends[:, 1] < 0)) <= most
 
 
+@pytest.mark.parametrize(("gain", "least", "most"), [(0, 0.02, 0.08), (-0.02, 0.85, 1)])
+def test_a_few_large_groups_hide_no_real_loss(gain, least, most):
+    random, groups, ends = np.random.default_rng(0), np.arange(30).repeat(100), []
+    for _ in range(500):
+        shifts = random.uniform(-0.01, 0.01, 30)[groups] + gain / 2  # Each group has its own gain.
+        draws = random.random(3000)
+        gains = (draws < 0.03 + shifts).astype(int) - (draws > 0.97 + shifts)
+        ends.append(paired_interval(gains, np.ones(3000), groups)[1:])
+    assert least <= np.mean([low > 0 or high < 0 for low, high in ends]) <= most
+
+
+def test_python_takes_iterators_and_refuses_a_rank_of_0(model, rows):
+    X, y = rows
+    assert manyclass.compare(model, model, iter(X), iter(y)) == manyclass.compare(
+        model, model, X, y
+    )
+    with pytest.raises(InputError, match="1 or more"):
+        manyclass.evaluate(model, X, y, at=[0])
+
+
 def test_neither_copies_of_a_row_nor_the_unit_of_weights_narrow_the_interval():
     gains = np.repeat([-1, 0, 1], [5, 80, 15])
     plain = paired_interval(gains, np.ones(100), NO_GROUPS)

@@ -1,6 +1,5 @@
 """`audit`."""
 
-import json
 import math
 import sys
 from collections.abc import Iterator
@@ -53,16 +52,18 @@ def audit(
             before_fold=lambda: print(f"Training model {next(folds)} of {FOLDS}", file=sys.stderr),
         )
     print("\n".join(_in_words(found)), file=sys.stderr)  # First, since `head` may close the pipe.
-    sys.stdout.writelines(_lines(found))
+    sys.stdout.buffer.writelines(map(str.encode, _lines(found)))
 
 
 def _lines(found: Audit) -> Iterator[str]:
+    from manyclass_core.scoring.cells import json_text
+
     ids = found.ids and iter(found.ids.tolist())
     columns = found.row, found.label, found.suggested, found.score
     for row, label, suggested, score in zip(*(own.tolist() for own in columns), strict=True):
         line = {"row": row, **({"id": next(ids)} if ids else {}), "label": str(label)}
         verdict = (None, None) if math.isnan(score) else (str(suggested), round(score, 6))
-        yield json.dumps(line | dict(zip(("suggested", "score"), verdict, strict=True))) + "\n"
+        yield json_text(line | dict(zip(("suggested", "score"), verdict, strict=True))) + "\n"
 
 
 def _in_words(found: Audit) -> Iterator[str]:
@@ -70,7 +71,8 @@ def _in_words(found: Audit) -> Iterator[str]:
 
     from manyclass_core.data.checks import listed
 
-    yield f"Probably wrong: the first {found.probably_wrong:,} of {counted(len(found.row), 'row')}."
+    wrong = f"the first {found.probably_wrong:,}" if found.probably_wrong else "none"
+    yield f"Probably wrong: {wrong} of {counted(len(found.row), 'row')}."
     if unjudged := int(np.isnan(found.score).sum()):
         yield f"Not checked, for want of other rows of their classes: the last {unjudged:,}."
     yield f"Identical inputs with different labels: {len(found.conflicts):,}."

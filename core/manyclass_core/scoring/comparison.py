@@ -8,14 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from manyclass_core.data.objects import as_rows
+from manyclass_core.data.objects import as_rows, as_sequence
 from manyclass_core.errors import InputError
 from manyclass_core.model.model import Model
 from manyclass_core.numerics.arrays import Array
 from manyclass_core.scoring.outcomes import Outcomes
 from manyclass_core.scoring.tables import Table, records, write_table
 
-_Z = 1.959964  # for 95%
 _LISTED = 10
 _SCORES = "top1", "top5", "log_loss", "macro_accuracy", "calibration_error", "unseen_labels"
 
@@ -32,6 +31,7 @@ def compare(
 ) -> dict[str, Any]:
     """What `manyclass compare --json` prints. `changed` names a table of the rows that changed."""
     pair = Outcomes(old), Outcomes(new)
+    X, y = as_sequence(X), as_sequence(y)  # Each model reads them, and an iterator is read once.
     for own in pair:
         own.add(as_rows(X, y, weights, groups, options=own.model.read_options()))
     return comparison(*pair, changed)
@@ -68,16 +68,20 @@ def paired_interval(gains: Array, weights: Array, groups: Array) -> tuple[float,
 
     Rows of one group, if there are groups, count as one draw. Half a draw is added to each of the
     four outcomes, as Agresti and Min do, lest a handful of rows that all go one way look certain.
+    Those draws gain as much as the real ones do, which is a whole group only if its rows are alike.
     """
+    from scipy.special import stdtrit
+
     if not weights.any():
         raise InputError("every labelled row has a weight of 0")
     draws = np.unique(groups, return_inverse=True)[1] if len(groups) else np.arange(len(gains))
     sums, sizes = np.bincount(draws, weights * gains), np.bincount(draws, weights)
-    usual = sizes.sum() / np.count_nonzero(sizes)
+    usual = sums @ sums / np.abs(sums).sum() if sums.any() else weights[weights > 0].mean()
     total = sizes.sum() + 2 * usual
     centre = sums.sum() / total
     squares = np.square(sums - centre * sizes).sum() + usual**2 * (1 + 2 * centre**2)
-    reach = _Z * np.sqrt(squares) / total
+    # Student's t, since a few groups tell their spread poorly.
+    reach = stdtrit(max(np.count_nonzero(sizes) - 1, 1), 0.975) * np.sqrt(squares) / total
     mean = float(sums.sum() / sizes.sum())
     return mean, max(float(centre - reach), -1.0), min(float(centre + reach), 1.0)
 

@@ -28,6 +28,8 @@ _FREQUENCY_EDGES = (0, 2, 10, 100, 1000, None)
 
 class Evaluation:
     def __init__(self, model: Model, at: Sequence[int] = (1, 3, 5)) -> None:
+        if min(at, default=1) < 1:
+            raise InputError(f"scores are at a rank of 1 or more, not {min(at)}")
         self._model, self._at = model, sorted(set(at))
         self.depth = max(5, *at, model.tagger.most if model.tagger else 0)
         self._tags = TagScores(model, self._at)

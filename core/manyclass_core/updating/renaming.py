@@ -18,7 +18,7 @@ from manyclass_core.data.labels import UNKNOWN, Labels, as_strings, positions
 from manyclass_core.data.objects import as_labels, is_table
 from manyclass_core.data.options import ReadOptions
 from manyclass_core.data.read import read_labels
-from manyclass_core.errors import InputError, RowError
+from manyclass_core.errors import InputError
 from manyclass_core.model.encoders.parts import PartsEncoder
 from manyclass_core.model.encoders.sparse import SparseEncoder
 from manyclass_core.model.enrolment import DenseEnrolment, SparseEnrolment
@@ -139,23 +139,30 @@ def _pooled(model: Model, groups: _Regrouping) -> tuple[Array, Array]:
 
 
 def _read_pairs(mapping: Any) -> tuple[Array, Array]:
-    def column(name: str) -> Array:
+    def column(name: str) -> Labels | None:
         options = ReadOptions(label=name, labels_as="written")
         if isinstance(mapping, str | PathLike):
-            labels = read_labels(Path(mapping), options).labels
-        elif is_table(mapping):
+            try:
+                return read_labels(Path(mapping), options).labels
+            except InputError as error:  # Options such as --label are of no help here.
+                raise InputError(str(error).partition("; choose one with --")[0]) from error
+        if is_table(mapping):
             if name not in getattr(mapping, "column_names", getattr(mapping, "columns", ())):
                 raise InputError(f"the table of names has no column {name!r}")
-            labels = as_labels(mapping[name], options)
+            values = mapping[name]
         elif hasattr(mapping, "items"):
-            labels = as_labels([pair[name == "new"] for pair in mapping.items()], options)
+            values = [pair[name == "new"] for pair in mapping.items()]
         else:
             raise InputError("expected a path, a data frame, or a mapping from old name to new")
-        assert labels is not None
         with located(f"the {name} names"):
-            for row in np.flatnonzero(labels.codes.lengths != 1)[:1]:
-                raise RowError(int(row), "there must be one name")
+            return as_labels(values, options)
+
+    def one_each(name: str) -> Array:
+        labels = column(name)
+        assert labels is not None
+        for row in np.flatnonzero(labels.codes.lengths != 1)[:1]:
+            raise InputError(f"the {name} names: row {row + 1}: there must be one name")
         names: Array = labels.names[labels.codes.values]
         return names
 
-    return column("old"), column("new")
+    return one_each("old"), one_each("new")

@@ -72,7 +72,7 @@ def test_names_come_from_a_table_as_written_and_bad_ones_are_refused(tmp_path, m
         "old,new\n0,a\n0,b": "more than one new name",
         "old,new\n0,a\n1,": "row 2: there must be one name",
         "old,new\n0,2\n1,2": "at least two",
-        "old,to\n0,a": "'new'",
+        "old,to\n0,a": "no column named 'new' among 'old', 'to'$",
     }.items():
         (tmp_path / "map.csv").write_text(lines)
         with pytest.raises(InputError, match=cause):
