@@ -1,6 +1,6 @@
 """Gives classes new names. Classes that end with one name are merged.
 
-Renaming changes no score. A merged class is what its recipe would make of the pooled rows, as far
+Renaming changes no logit. A merged class is what its recipe would make of the pooled rows, as far
 as the weights tell: one weight row cannot be the sum of two classes' probabilities.
 """
 
