@@ -15,7 +15,8 @@ arguments, verdicts = parser.parse_args(), []
 for name in arguments.families or FAMILIES:
     for number in range(arguments.draws):
         verdicts.append(verdict := judge(rows := draw(name, arguments.seed, number)))
-        shape = f"{rows.X.shape}, {len(set(rows.y))} classes"
+        classes = rows.y.shape[1] if rows.y.ndim == 2 else len(set(rows.y))
+        shape = f"{rows.X.shape}, {classes} classes"
         print(f"{name} {shape}: {verdict.figures}", *map(str.upper, verdict.faults), flush=True)
 failed = sum(bool(verdict.faults) for verdict in verdicts)
 faults = Counter(fault for verdict in verdicts for fault in verdict.faults)

@@ -57,7 +57,7 @@ _UNTRAINED = 2.0
 _READING_SPREADS = 7.0, 7.0, 70.0, 7.0
 # With several labels a row, the log-loss is mostly about the lesser ones, and gives the margins
 # too little credit for the best. They get this share of the encoder's scale more, or less with
-# few labels a row. That gains a point of precision at 1, and costs about 2% of log-loss.
+# few labels a row. That gains a point of precision at 1, and costs 2 to 4% of log-loss.
 _MARGIN_BONUS, _LOW_MARGIN = 0.8, READINGS.index("low_margin_weight")
 # In so few rows of a class, each of so many words, most words are there by chance: all noise.
 _FEW_ROWS, _LONG = 32, 40
