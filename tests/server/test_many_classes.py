@@ -121,6 +121,16 @@ def test_small_classes_are_dealt_whole_and_large_ones_spread(scaled_down):
     assert np.count_nonzero(np.count_nonzero(counts[:, 1:], axis=0) > 1) <= 4
 
 
+def test_the_spread_within_classes_is_found_when_only_every_other_class_shows_it(scaled_down):
+    def skewed(seed):
+        X, y = blobs(8 * CLASSES, CLASSES, 16, np.geomspace(0.1, 3, 16), seed)
+        return X @ np.linalg.qr(np.random.default_rng(0).normal(size=(16, 16))).Q, y
+
+    X, y = skewed(0)
+    kept = (y % 2 == 1) | np.isin(np.arange(len(y)), np.unique(y, return_index=True)[1])
+    assert top1(fit(X[kept], y[kept]).best, *skewed(1)) > 0.95
+
+
 def test_a_run_with_room_for_its_closed_form_alone_ends_there_and_says_so(scaled_down, monkeypatch):
     monkeypatch.setattr(memory, "_SERVER_MODELS", 1e9)
     run = fit(*KINDS["stages"]())

@@ -55,7 +55,7 @@ class ContinuedLearner(DenseLearner):
             run.init.encoder.basis,
             DenseEnrolment.of(run.init.enrolment),
         )
-        new, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
+        new, held_out = yield from gather_statistics(run, data, rule, origin, folds.copies)
         sources, counts = positions(data.classes, old.classes), data.old_counts + new.classes.counts
         mass = np.full_like(counts, counts.mean()) if data.balanced else data.old_counts + data.mass
         weights = np.where(sources[:, None] == UNKNOWN, np.float32(0), old.weights[sources])
@@ -147,7 +147,7 @@ def has_old_means(run: Run, data: Dataset, old: Model) -> Rounds[bool]:
     classes = known.classes if known else np.arange(len(old.classes))
     earlier = known.means if known else enrolment.rule.means(old.weights[:], old.counts)
     origin, _ = yield from _origin(run, data, old)
-    new, _ = yield from gather_statistics(run, data.split, origin)
+    new, _ = yield from gather_statistics(run, data, data.split, origin)
     basis = old.encoder.basis / origin.scale[:, None]
     gaps = new.classes[positions(old.classes, data.classes)[classes]].means @ basis - earlier
     variance = (new.within @ basis * basis).sum()

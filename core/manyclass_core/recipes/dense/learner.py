@@ -78,7 +78,7 @@ class DenseLearner(Linear, Learner):
     def fitted(
         cls, run: Run, data: Dataset, folds: Folds, rule: SplitRule, origin: Origin, width: int
     ) -> Rounds[Self]:
-        found, held_out = yield from gather_statistics(run, rule, origin, folds.copies)
+        found, held_out = yield from gather_statistics(run, data, rule, origin, folds.copies)
         # Of the same total on every fold, or the logits, which familiarity heeds, would all shift.
         own = found.classes.mass * (data.mass.sum() / found.classes.mass.sum())
         mass = own if data.uneven and not data.balanced else data.mass

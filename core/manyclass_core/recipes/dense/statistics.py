@@ -22,6 +22,8 @@ from manyclass_core.model.quantised import QuantisedWeights, write_rows
 from manyclass_core.numerics.arrays import Array, blocks
 from manyclass_core.numerics.quantisation import quantised
 from manyclass_core.recipes.dense.origin import Origin, matrix_of
+from manyclass_core.recipes.dense.rows import FEW_ROWS
+from manyclass_core.training.label_counts import Dataset
 from manyclass_core.training.milestones import Run
 from manyclass_core.training.split import Examples, SplitRule, split
 
@@ -87,13 +89,14 @@ class HeldOut:
 
 
 def gather_statistics(
-    run: Run, rule: SplitRule, origin: Origin, copies: float = 1
+    run: Run, data: Dataset, rule: SplitRule, origin: Origin, copies: float = 1
 ) -> Rounds[tuple[Statistics, HeldOut]]:
     classes, width = run.progress.classes, run.progress.width
     exact = run.progress.rows * width**2 < _CHEAP_PRODUCTS
-    stride = _stride(run.progress.rows / copies, classes, width)
+    stride = _stride(data.counts / copies, width)
     train, held_out, scatter = yield from _sum_rows(rule, origin, exact, stride)
-    between = train.scatter(np.float64 if exact else np.float32)
+    with np.errstate(over="ignore", invalid="ignore"):
+        _check_range(between := train.scatter(np.float64 if exact else np.float32))
     mass, counts = (own[train.counts > 0].astype(float) for own in (train.mass, train.counts))
     spare = mass * np.maximum(1 - 1 / np.maximum(counts / copies, 1), 0)
     within, freedom = np.zeros_like(between), 0.0
@@ -114,10 +117,23 @@ def kept_in_16_bits(classes: int, width: int) -> bool:
     return classes * width > _ROUND_VALUES and classes >= limits.MANY_CLASSES
 
 
-def _stride(rows: float, classes: int, width: int) -> int:
-    """Of many classes, one in so many shows how rows vary within a class as well as all do."""
-    enough = min((rows - classes) / (_ROWS_A_COLUMN * width), classes / limits.MANY_CLASSES)
-    return max(1, int(enough))
+def _stride(rows: Array, width: int) -> int:
+    """Of many classes, one in so many shows how rows vary within a class as well as all do.
+
+    `rows` are each class's. Only a few of them count, lest the sample hang on a few classes.
+    """
+    spare, enough = np.clip(rows - 1, 0, FEW_ROWS), _ROWS_A_COLUMN * width
+    stride = max(1, int(min(spare.sum() / enough, len(rows) / limits.MANY_CLASSES)))
+    # Large and small classes may take turns in the order of their names.
+    return stride if spare[::stride].sum() >= enough / 2 else 1
+
+
+def _check_range(moments: Array) -> None:
+    if not (finite := moments.diagonal() < np.finfo(np.float32).max).all():
+        raise InputError(
+            f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
+            "if they stand for missing values, fill those in"
+        )
 
 
 def _sum_rows(
@@ -170,11 +186,7 @@ class SumRows(Task, kind="dense.sum_rows"):
     def perform(self, work: Work) -> Update:
         sides, scatter = split(work, self.split), np.zeros(self.returns()["scatter"])
         update = self._sums(work, "train", sides.train, scatter)
-        if not (finite := scatter.diagonal() < np.finfo(np.float32).max).all():
-            raise InputError(
-                f"column {finite.argmin() + 1} has values over 10¹⁸ times its usual ones; "
-                "if they stand for missing values, fill those in"
-            )
+        _check_range(scatter)
         sent = Part(scatter if self.exact else scatter.astype(np.float32))
         return update | self._sums(work, "held", sides.held_out, None) | {"scatter": sent}
 

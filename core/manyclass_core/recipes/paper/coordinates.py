@@ -37,7 +37,7 @@ def choose_coordinates(run: Run, data: Dataset) -> Rounds[Coordinates]:
     )
     if settings.raw_rows:
         origin = replace(origin, centre=np.zeros(width), scale=np.ones(width, np.float32))
-    found, _ = yield from gather_statistics(run, rule, origin)
+    found, _ = yield from gather_statistics(run, data, rule, origin)
     classes, scale = found.classes, origin.scale
     moments = found.between + found.within * (
         1 - np.sum(classes.mass / classes.counts) / classes.mass.sum()
