@@ -42,7 +42,9 @@ def remarks(run: Run, data: Dataset, folds: Folds, found: Validation | None) -> 
             f"one seen before is right {seen.top1:.0%} of the time."
         )
     if not folds.whole.given:
-        small = np.average(counts, weights=counts) <= _SMALL_CLASS * folds.copies
+        # Small data holds out a fifth of its rows, which larger classes feel too.
+        most = _SMALL_CLASS * folds.copies * (2 if folds.refit else 1)
+        small = np.average(counts, weights=counts) <= most
         # Every class has one row, so it is the further ones that chance would spread evenly.
         tailed = counts.var() > counts.mean() - 1
         if tailed and (lone := np.count_nonzero(counts == 1) / counts.sum()) > _NOTABLE:
