@@ -293,8 +293,7 @@ class SparseLearner(Learner):
         weights = own.means.directions
         complete = self.rows.side == "held_out" or not self.rows.split.high
         if own.term and complete and data.kind == "text" and data.learned is not None:
-            recalls = _recalls(data.learned, trained=bool(len(own.term.trained)))
-            memory = distinct(data.learned) if recalls else None
+            memory = distinct(data.learned) if _recalls(data.learned) else None
         return Model(
             data.classes,
             replace(self._encoder().compact(), memory=memory),
@@ -315,11 +314,11 @@ class SparseLearner(Learner):
         return self.iterate.means.directions.size
 
 
-def _recalls(learned: Array, trained: bool) -> bool:
+def _recalls(learned: Array) -> bool:
     """Whether a text that was seen is to get the label it had. Where texts recur mostly with
-    another label, so will new ones, and a trained term remembers enough by itself."""
+    another label, so will new ones."""
     share, agreeing = disputed(learned), int(np.count_nonzero(learned[1:] == learned[:-1]))
-    return share < _DISPUTED and not (trained and share * len(learned) > max(agreeing, _SLIPS))
+    return share < _DISPUTED and share * len(learned) <= max(agreeing, _SLIPS)
 
 
 def _pool(run: Run, data: Dataset, mass: Array) -> Pool | None:
