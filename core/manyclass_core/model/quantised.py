@@ -35,13 +35,9 @@ class QuantisedWeights:
         sample = matrix[:: len(matrix) // _SAMPLE + 1]
         # Powers of two seldom change with the classes, and then rounding again changes nothing.
         units = np.ldexp(np.float32(1), np.frexp(np.sqrt((sample**2).mean(axis=0)))[1])
-        codes, scales = np.empty(matrix.shape, f"int{bits}"), np.empty(len(matrix), np.float32)
-
-        def fill(block: slice) -> None:
-            codes[block], scales[block] = quantised(matrix[block] / units, bits)
-
-        for_class_blocks(fill, len(matrix))
-        return cls(codes, scales, units)
+        weights = cls(np.empty(matrix.shape, f"int{bits}"), np.empty(len(matrix), "f4"), units)
+        for_class_blocks(lambda block: write_rows(weights, block, matrix[block]), len(matrix))
+        return weights
 
     def __mul__(self, gains: Array | float) -> Self:
         """With each coordinate multiplied by its gain. The codes are shared."""

@@ -19,7 +19,6 @@ from manyclass_core.process import host_id, usable_memory
 # docs/benchmarks/scaling.md.
 _SERVER_MODELS = 3.4
 _WORKER_MODELS = 1.6
-_SERVER_CLOSED_FORMS = 1.0
 _SERVER_CLASS_BYTES, _WORKER_CLASS_BYTES = 150, 30
 _ROUND_BYTES = 400 << 20
 _PROCESS_BYTES = 200 << 20
@@ -71,7 +70,8 @@ class Needs:
     @classmethod
     def of_closed_form(cls, model: int, classes: int, sliced: bool, server_bytes: int) -> Self:
         """For one that is kept in 16 bits. Workers that validate by slices hold none of it."""
-        server = _SERVER_CLOSED_FORMS * model + _SERVER_CLASS_BYTES * classes + server_bytes
+        # The server holds it twice while it takes in the held-out rows.
+        server = model + _SERVER_CLASS_BYTES * classes + server_bytes
         worker = (not sliced) * model + _WORKER_CLASS_BYTES * classes + _ROUND_BYTES
         return cls(model, server, worker)
 

@@ -49,9 +49,12 @@ class Steps(Task, kind="dense.steps"):
     draws: int
     local: LocalSteps
 
+    @property
+    def _many(self) -> bool:
+        return len(self.bias) >= limits.MANY_CLASSES
+
     def by_rows(self) -> list[Array]:
-        many = len(self.bias) >= limits.MANY_CLASSES
-        return [*self.weights.arrays, self.bias, self.accumulators] if many else []
+        return [*self.weights.arrays, self.bias, self.accumulators] if self._many else []
 
     def returns(self) -> Shapes:
         return {"loss": (2,)}
@@ -63,7 +66,7 @@ class Steps(Task, kind="dense.steps"):
     def perform(self, work: Work) -> Update:
         rows, local, examples = self.rows, self.local, split(work, self.rows.split).train
         plan = examples, local.span, local.batch, self.draws
-        met = rows.classes_met(work, *plan) if self.by_rows() else np.ones(len(self.bias), bool)
+        met = rows.classes_met(work, *plan) if self._many else np.ones(len(self.bias), bool)
         classes, places = np.flatnonzero(met), np.cumsum(met) - 1
         sent, bias, accumulators = (
             self.weights.only(classes),

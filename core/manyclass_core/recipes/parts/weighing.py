@@ -12,7 +12,8 @@ from manyclass_core.engine.update import Shapes, Update
 from manyclass_core.engine.work import Work
 from manyclass_core.model.encoders.base import Encoded
 from manyclass_core.model.encoders.parts import PartsEncoder
-from manyclass_core.numerics.arrays import Array, lengths_of
+from manyclass_core.model.quantised import norms_of
+from manyclass_core.numerics.arrays import Array
 from manyclass_core.recipes.parts.sums import Terms, Weights, size_terms
 from manyclass_core.recipes.parts.views import view
 from manyclass_core.training.calibration import Parameter, effect, fit_values
@@ -103,7 +104,7 @@ def _validate(
         sample = SampledLogits.gather(updates, folds[fold])
         assert sample is not None  # Each part has validated on this fold.
         each.append(Validation(sample, model.bias))
-        norms.append(lengths_of(np.asarray(model.weights)))
+        norms.append(norms_of(model.weights))
     return reduce(Validation.joined, each), np.concatenate(norms)
 
 

@@ -109,9 +109,9 @@ def _shortlists(work: Work, rows: SparseRows, projected: Projected, listed: int)
     matrix, labels = rows.own(work).matrix, rows.labels(work)
     count, classes = labels.shape
     lists = np.tile(np.arange(listed, dtype=np.int32), (count, 1))
-    directions = projected.directions.astype(f32)
+    directions, table = projected.directions.astype(f32), rows.table(work, projected.table)
     for block in blocks(count if listed < classes else 0, BLOCK_ROWS):
-        encoded = Encoded(normalised(embed(matrix[block], rows.table(work, projected.table))))
+        encoded = Encoded(normalised(embed(matrix[block], table)))
         lists[block] = tiled_shortlist(encoded, directions, projected.bias, listed).positions
         work.tick(0)
     weights = (labels.sum(axis=1) / np.diff(labels.indptr)).astype(f32)
